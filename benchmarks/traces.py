@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from benchmarks.measuring import BenchmarkError, Line, require
+from vramlab.diagnose.replay.files import read_trace
+from vramlab.diagnose.replay.job import Job, Outcome, bare_card, run_job
+from vramlab.diagnose.replay.trace import DeviceTrace
 from vramlab.paths import shipped
-from vramlab.replay.files import read_trace
-from vramlab.replay.job import Job, Outcome, bare_card, run_job
-from vramlab.replay.trace import DeviceTrace
-from vramlab.runner.processes import usable_cores
+from vramlab.runner.execute.processes import usable_cores
 from vramlab.sizes import KiB, MiB
 from vramlab.targets.registry import resolve
 from vramlab.virtual.machines import load_machine

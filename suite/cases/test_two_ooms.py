@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from vramlab.explain.logs import read_message
+from vramlab.diagnose.explain.logs import read_message
 from vramlab.outcomes import Violation
 from vramlab.paths import shipped
 from vramlab.sizes import format_size

@@ -4,7 +4,7 @@ import pytest
 
 from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.outcomes import NotRun, Violation
-from vramlab.runner import discovery
+from vramlab.runner.plan import discovery
 from vramlab.sizes import MiB
 
 pytestmark = [pytest.mark.targets("driver"), pytest.mark.only(platform="linux")]

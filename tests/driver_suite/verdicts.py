@@ -5,7 +5,7 @@ import json
 import pytest
 
 from vramlab.outcomes import Violation
-from vramlab.runner.collection import CASE
+from vramlab.runner.worker.collection import CASE
 
 _cases = {}
 

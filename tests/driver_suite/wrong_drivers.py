@@ -10,7 +10,7 @@ import pytest
 
 from vramlab.gpu import abi
 from vramlab.harness.raw import DriverLab
-from vramlab.runner.collection import CASE
+from vramlab.runner.worker.collection import CASE
 from vramlab.sizes import MiB
 
 UNKNOWN_ERROR = 999

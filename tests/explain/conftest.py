@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from vramlab.explain.report import explain
+from vramlab.diagnose.explain.report import explain
 
 
 @pytest.fixture

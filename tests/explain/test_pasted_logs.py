@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from vramlab.diagnose.explain.logs import MAX_FAILURES, read_log
+from vramlab.diagnose.explain.report import explain
+from vramlab.diagnose.explain.text import BLOCK_CHARS
 from vramlab.errors import UsageError
-from vramlab.explain.logs import MAX_FAILURES, read_log
-from vramlab.explain.report import explain
-from vramlab.explain.text import BLOCK_CHARS
 from vramlab.sizes import GiB, MiB
 
 FIGURES = {

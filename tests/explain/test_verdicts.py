@@ -2,8 +2,8 @@
 
 import pytest
 
-from vramlab.explain.failure import Clue, Failure
-from vramlab.explain.verdicts import diagnose
+from vramlab.diagnose.explain.failure import Clue, Failure
+from vramlab.diagnose.explain.verdicts import diagnose
 from vramlab.sizes import GiB
 
 THIS = "Including non-PyTorch memory, this process has {} memory in use. "

@@ -17,8 +17,8 @@ import pytest
 from vramlab.harness import lab
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.runner.cell import AXES, TEST_AXES
-from vramlab.runner.collection import CASE
-from vramlab.runner.reporting import failure_message
+from vramlab.runner.worker.collection import CASE
+from vramlab.runner.worker.reporting import failure_message
 
 TIME_LIMIT_S = 120
 

@@ -3,7 +3,7 @@
 import pytest
 
 from vramlab.errors import UsageError
-from vramlab.runner import matrix
+from vramlab.runner.plan import matrix
 from vramlab.targets import registry
 from vramlab.targets.faults import PREFIX, catalogue
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vramlab.paths import shipped
-from vramlab.runner.worker import pytest_command, pytest_environment
+from vramlab.runner.execute.worker_process import pytest_command, pytest_environment
 
 
 class Trial(NamedTuple):

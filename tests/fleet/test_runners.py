@@ -6,7 +6,7 @@ import pytest
 
 from vramlab.errors import UsageError
 from vramlab.runner import fleet
-from vramlab.runner.planning import Request
+from vramlab.runner.plan.planning import Request
 
 REAL = "name: a, runs_on: gpu, vendor: rocm, platform: linux, devices: 3"
 HOSTED = "name: v, runs_on: ubuntu-24.04, virtual: true"

@@ -10,8 +10,8 @@ import pytest
 import typer
 
 from vramlab.cli import build_app
-from vramlab.runner.known_failures import KnownFailureFile
-from vramlab.runner.matrix import load_matrix
+from vramlab.runner.plan.known_failures import KnownFailureFile
+from vramlab.runner.plan.matrix import load_matrix
 from vramlab.userfiles import load_file
 from vramlab.virtual.machines import load_machine
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from vramlab.replay.worker import smallest_fit
+from vramlab.diagnose.replay.worker import smallest_fit
 from vramlab.sizes import MiB
 from vramlab.virtual import launch
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from vramlab.diagnose.replay.files import read_trace
+from vramlab.diagnose.replay.trace import FREE
 from vramlab.errors import UsageError
 from vramlab.paths import shipped
-from vramlab.replay.files import read_trace
-from vramlab.replay.trace import FREE
 
 PLAIN = "op,id,bytes\nalloc,1,1048576\nalloc,2,512\nfree,1,1048576\n"
 

@@ -9,10 +9,10 @@ import yaml
 
 from vramlab.harness.raw import SYMBOLS
 from vramlab.paths import shipped
-from vramlab.repro import prototypes
-from vramlab.repro.c_source import build_command, write_c
-from vramlab.repro.script import Program
-from vramlab.repro.subjects import Subject
+from vramlab.repro.write import prototypes
+from vramlab.repro.write.c_source import build_command, write_c
+from vramlab.repro.write.script import Program
+from vramlab.repro.write.subjects import Subject
 from vramlab.virtual import launch
 from vramlab.virtual.machines import DEFECTS
 

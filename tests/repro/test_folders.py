@@ -6,7 +6,8 @@ import zipfile
 import pytest
 
 from vramlab.errors import UsageError
-from vramlab.repro import failures, folders
+from vramlab.repro import failures
+from vramlab.repro.pack import folders
 from vramlab.results.model import Case, Run
 
 FILES = {"issue.md": "text", "logs/a.txt": "log"}

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from vramlab.repro import pack, surroundings
 from vramlab.repro.evidence import Evidence, Source
-from vramlab.repro.issue import choose_template, write_issue
-from vramlab.repro.redaction import Redactor
+from vramlab.repro.pack import contents, surroundings
+from vramlab.repro.pack.issue import choose_template, write_issue
+from vramlab.repro.pack.redaction import Redactor
 from vramlab.results.model import Case, Run
 
 
@@ -70,7 +70,7 @@ def test_vendor_dumps_are_kept_apart_and_unredacted(tmp_path, monkeypatch):
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    assert pack.write_dumps(tmp_path / "pack", [evidence().case]) == ["rocminfo.txt"]
+    assert contents.write_dumps(tmp_path / "pack", [evidence().case]) == ["rocminfo.txt"]
 
     assert "1a2b3c4d" in (tmp_path / "pack-unredacted" / "rocminfo.txt").read_text()
     assert not list(tmp_path.glob("*.zip"))

@@ -1,6 +1,6 @@
 import pytest
 
-from vramlab.repro.redaction import Redactor
+from vramlab.repro.pack.redaction import Redactor
 
 VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swordfish"}
 

@@ -1,7 +1,8 @@
 """What reduction drops, and what it keeps even though the failure would show without it."""
 
-from vramlab.repro import record, switches
-from vramlab.repro.reduction import reduce
+from vramlab.repro import record
+from vramlab.repro.reduce import switches
+from vramlab.repro.reduce.reduction import reduce
 
 
 def step(action, made=None, **args):

@@ -8,11 +8,11 @@ import inspect
 import pytest
 
 from vramlab.harness import LABS
-from vramlab.repro.library import Library, global_names
-from vramlab.repro.script import Program, write_script
-from vramlab.repro.statements import HELPERS
-from vramlab.repro.subjects import subject_of
-from vramlab.repro.values import Expressions, InexpressibleError
+from vramlab.repro.write.library import Library, global_names
+from vramlab.repro.write.script import Program, write_script
+from vramlab.repro.write.statements import HELPERS
+from vramlab.repro.write.subjects import subject_of
+from vramlab.repro.write.values import Expressions, InexpressibleError
 from vramlab.sizes import GiB, KiB, MiB
 from vramlab.targets import registry
 from vramlab.virtual import launch, pytorch

@@ -10,11 +10,11 @@ import pytest
 
 from vramlab.errors import UsageError
 from vramlab.results.model import Card
-from vramlab.runner import leases
-from vramlab.runner.discovery import exclusive, visibility
-from vramlab.runner.lifetime import JobLimits, WindowsJob
-from vramlab.runner.options import command_line
-from vramlab.runner.processes import describe_status
+from vramlab.runner.execute import leases
+from vramlab.runner.execute.options import command_line
+from vramlab.runner.execute.processes import describe_status
+from vramlab.runner.plan.discovery import exclusive, visibility
+from vramlab.runner.worker.lifetime import JobLimits, WindowsJob
 
 CARDS = {n: Card(name="c", total_bytes=1, pci_address=f"0:{n}", uuid=str(n)) for n in range(3)}
 
@@ -41,7 +41,7 @@ def test_two_runs_never_share_a_card_nor_keep_half_a_lease():
 
 def test_a_lease_ends_with_its_holder(tmp_path):
     hold = (
-        "import pathlib, sys; from vramlab.runner.leases import output_folder\n"
+        "import pathlib, sys; from vramlab.runner.execute.leases import output_folder\n"
         "with output_folder(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     command = [sys.executable, "-c", hold, tmp_path]

@@ -4,10 +4,10 @@ import pytest
 
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import Card, Gpus
-from vramlab.runner import planning
-from vramlab.runner.axes import parse_duration, parse_settings
-from vramlab.runner.known_failures import KnownFailures
-from vramlab.runner.options import parse_shard
+from vramlab.runner.execute.options import parse_shard
+from vramlab.runner.plan import planning
+from vramlab.runner.plan.axes import parse_duration, parse_settings
+from vramlab.runner.plan.known_failures import KnownFailures
 from vramlab.runner.schemas import schemas
 from vramlab.targets import registry
 

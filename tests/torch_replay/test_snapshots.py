@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
+from vramlab.diagnose.replay.files import read_trace
 from vramlab.paths import shipped
-from vramlab.replay.files import read_trace
 from vramlab.sizes import MiB
 
 JOB = """

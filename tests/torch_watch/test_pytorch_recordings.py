@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from vramlab.explain.report import explain
+from vramlab.diagnose.explain.report import explain
 from vramlab.sizes import MiB
 
 MACHINE = """

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from vramlab.explain.report import explain
-from vramlab.watch.session import watch
+from vramlab.diagnose.explain.report import explain
+from vramlab.diagnose.watch.session import watch
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import json
 import pytest
 from rich.console import Console
 
+from vramlab.diagnose.explain.comparison import compare_recordings
+from vramlab.diagnose.explain.render import show
+from vramlab.diagnose.watch.series import Series
 from vramlab.errors import UsageError
-from vramlab.explain.comparison import compare_recordings
-from vramlab.explain.render import show
 from vramlab.sizes import GiB
-from vramlab.watch.series import Series
 
 HEADER = {"vramlab": "recording", "format": 1, "time": 1000, "platform": "linux"}
 REFUSAL = "OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU "

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
+from vramlab.diagnose.watch.files import is_recording
+from vramlab.diagnose.watch.inject._vramlab_watch.journal import Journal
+from vramlab.diagnose.watch.session import outline, watch
 from vramlab.errors import UsageError
-from vramlab.watch.files import is_recording
-from vramlab.watch.inject._vramlab_watch.journal import Journal
-from vramlab.watch.session import outline, watch
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or a shell")
 
@@ -161,7 +161,7 @@ def test_under_wsl_windows_is_read_or_missed(
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("VRAMLAB_PLATFORM", "wsl")
-    monkeypatch.setattr("vramlab.watch.session.INTERVAL_S", 0.02)
+    monkeypatch.setattr("vramlab.diagnose.watch.session.INTERVAL_S", 0.02)
     program = """
 import signal, sys
 signal.alarm(30)

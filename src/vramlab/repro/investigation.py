@@ -8,18 +8,19 @@ from pathlib import PureWindowsPath
 
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.harness import LABS
-from vramlab.repro import bench as benches
-from vramlab.repro import proving, record
-from vramlab.repro.bench import Bench, Trial
-from vramlab.repro.c_source import write_c
-from vramlab.repro.diagnosis import Diagnosis
+from vramlab.repro import record
 from vramlab.repro.evidence import Evidence, Source
 from vramlab.repro.failures import Failure, broken_rule, recorded_steps
+from vramlab.repro.pack.redaction import Redactor
+from vramlab.repro.prove import proving
 from vramlab.repro.record import CRASH_RULE, HANG_RULE, Step
-from vramlab.repro.redaction import Redactor
-from vramlab.repro.script import Program, write_script
-from vramlab.repro.subjects import LIBRARY_VARIABLE, subject_of
-from vramlab.repro.values import InexpressibleError
+from vramlab.repro.reduce.diagnosis import Diagnosis
+from vramlab.repro.trial import bench as benches
+from vramlab.repro.trial.bench import Bench, Trial
+from vramlab.repro.write.c_source import write_c
+from vramlab.repro.write.script import Program, write_script
+from vramlab.repro.write.subjects import LIBRARY_VARIABLE, subject_of
+from vramlab.repro.write.values import InexpressibleError
 from vramlab.results.model import Run
 from vramlab.runner.cell import Cell
 from vramlab.targets import registry

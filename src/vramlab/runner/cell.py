@@ -64,6 +64,23 @@ class Cell:
         ]
 
 
+@dataclass(frozen=True)
+class Group:
+    """One target in cells that can share a process."""
+
+    target: str
+    cells: tuple[Cell, ...]
+    kind: str | None = None
+
+    @property
+    def environment(self) -> Cell:
+        return self.cells[0].using()
+
+    @property
+    def id(self) -> str:
+        return group_id(self.target, self.environment)
+
+
 def spell(value: AxisValue) -> str:
     return ("on" if value else "off") if isinstance(value, bool) else str(value)
 

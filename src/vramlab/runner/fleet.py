@@ -14,11 +14,11 @@ import pydantic
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.paths import shipped
 from vramlab.results.model import Card, Gpus, Plan, PlannedGroup, Run
-from vramlab.runner import matrix as matrices
-from vramlab.runner import planning
-from vramlab.runner.axes import Duration, Platform, Selection, Vendor
 from vramlab.runner.cell import Cell, group_id, spell
-from vramlab.runner.planning import Request
+from vramlab.runner.plan import matrix as matrices
+from vramlab.runner.plan import planning
+from vramlab.runner.plan.axes import Duration, Platform, Selection, Vendor
+from vramlab.runner.plan.planning import Request
 from vramlab.userfiles import UserModel, load_file
 
 # GitHub's limits.

@@ -19,11 +19,11 @@ import pytest
 
 from vramlab.errors import CommandError
 from vramlab.outcomes import NotRun, Unsupported
-from vramlab.runner.assignment import Assignment, Worker
 from vramlab.runner.cell import Cell
-from vramlab.runner.collection import CASE, MARKERS, Collector
-from vramlab.runner.lifetime import die_with_parent
-from vramlab.runner.reporting import Reporter
+from vramlab.runner.worker.assignment import Assignment, Worker
+from vramlab.runner.worker.collection import CASE, MARKERS, Collector
+from vramlab.runner.worker.lifetime import die_with_parent
+from vramlab.runner.worker.reporting import Reporter
 
 if TYPE_CHECKING:
     from vramlab.targets.registry import TargetSpec

@@ -9,8 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from vramlab.runner.fleet import RunnersFile
-from vramlab.runner.known_failures import KnownFailureFile
-from vramlab.runner.matrix import Matrix
+from vramlab.runner.plan.known_failures import KnownFailureFile
+from vramlab.runner.plan.matrix import Matrix
 from vramlab.userfiles import UserModel
 from vramlab.virtual.machines import Machine
 

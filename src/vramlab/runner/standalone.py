@@ -12,16 +12,16 @@ import pytest
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import Gpus
 from vramlab.results.text import counted
-from vramlab.runner import discovery
-from vramlab.runner.assignment import Assignment, Group, Worker
-from vramlab.runner.axes import parse_duration, parse_value
-from vramlab.runner.cell import Cell
-from vramlab.runner.collection import CASE, Collector
-from vramlab.runner.known_failures import KnownFailures
-from vramlab.runner.leases import CardLeases
-from vramlab.runner.matrix import Matrix, machine_source, target_name
-from vramlab.runner.planning import has_company, refusal
-from vramlab.runner.reporting import failure_message
+from vramlab.runner.cell import Cell, Group
+from vramlab.runner.execute.leases import CardLeases
+from vramlab.runner.plan import discovery
+from vramlab.runner.plan.axes import parse_duration, parse_value
+from vramlab.runner.plan.known_failures import KnownFailures
+from vramlab.runner.plan.matrix import Matrix, machine_source, target_name
+from vramlab.runner.plan.planning import has_company, refusal
+from vramlab.runner.worker.assignment import Assignment, Worker
+from vramlab.runner.worker.collection import CASE, Collector
+from vramlab.runner.worker.reporting import failure_message
 from vramlab.targets import registry
 from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
 from vramlab.virtual.machines import Machine, load_machine

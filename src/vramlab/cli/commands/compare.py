@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from vramlab.errors import CannotRunError, UsageError
 
 if TYPE_CHECKING:
-    from vramlab.explain.comparison import Comparison
+    from vramlab.diagnose.explain.comparison import Comparison
     from vramlab.results.compare import RunComparison
 
 
@@ -33,10 +33,10 @@ def command(
 
 
 def _compare(old: Path, new: Path) -> "RunComparison | Comparison":
-    from vramlab.explain.comparison import compare_recordings
+    from vramlab.diagnose.explain.comparison import compare_recordings
+    from vramlab.diagnose.watch.files import is_recording
     from vramlab.results.compare import compare_runs
     from vramlab.results.store import load_run
-    from vramlab.watch.files import is_recording
 
     recordings = [path for path in (old, new) if is_recording(path)]
     if len(recordings) == 2:

@@ -21,8 +21,8 @@ def command(
     """Say why a program ran out of memory, and what to try."""
     from rich.console import Console
 
-    from vramlab.explain.render import show
-    from vramlab.explain.report import explain
+    from vramlab.diagnose.explain.render import show
+    from vramlab.diagnose.explain.report import explain
 
     try:
         if file == "-":

@@ -29,9 +29,9 @@ def command(
     """Replay a job's allocations on other allocators, and find the smallest card for each."""
     from rich.console import Console
 
-    from vramlab.replay.files import read_trace
-    from vramlab.replay.job import Job, bare_card, refusal, run_job
-    from vramlab.replay.report import Report, show
+    from vramlab.diagnose.replay.files import read_trace
+    from vramlab.diagnose.replay.job import Job, bare_card, refusal, run_job
+    from vramlab.diagnose.replay.report import Report, show
     from vramlab.targets.registry import resolve
     from vramlab.virtual.machines import load_machine
 

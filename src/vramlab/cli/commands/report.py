@@ -25,7 +25,7 @@ def command(
     from vramlab.results.report import find_runs, print_report, write_report
     from vramlab.results.terminal import make_console
     from vramlab.results.text import on_github, printable
-    from vramlab.runner.leases import output_folder
+    from vramlab.runner.execute.leases import output_folder
 
     out = out.expanduser()
     with output_folder(out):

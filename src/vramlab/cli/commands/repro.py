@@ -35,8 +35,9 @@ def command(
     With no CASE, each distinct failure gets a pack inside PACK. The exit status is 0 if every pack
     reproduces its failure, 1 if one does not, and 3 if one could not be run here.
     """
-    from vramlab.repro import failures, folders, pack
+    from vramlab.repro import failures
     from vramlab.repro.investigation import Options, investigate
+    from vramlab.repro.pack import contents, folders
     from vramlab.results.store import load_run
 
     options = Options(time_limit_s=_seconds(time_limit), allow_shared=allow_shared, say=_say_once)
@@ -51,18 +52,18 @@ def command(
     for folder in packs:
         folders.check_replaceable(folder)
     if vendor_dumps:
-        folders.check_replaceable(pack.dumps_folder(out), zipped=False)
+        folders.check_replaceable(contents.dumps_folder(out), zipped=False)
 
     statuses = []
     for folder, failure in packs.items():
-        redact = pack.redactor_for(results, run_folder, failure)
+        redact = contents.redactor_for(results, run_folder, failure)
         evidence = investigate(results, failure, redact, options)
-        pack.write_pack(folder, evidence, pack.read_log(run_folder, evidence.case), redact)
+        contents.write_pack(folder, evidence, contents.read_log(run_folder, evidence.case), redact)
         _report(evidence, f"{folder} and {folders.zip_path(folder).name}")
         statuses.append(evidence.status)
     if vendor_dumps:
-        names = pack.write_dumps(out, [failure.cases[0] for failure in packs.values()])
-        saved = f"not redacted, so read before sharing: {pack.dumps_folder(out)}"
+        names = contents.write_dumps(out, [failure.cases[0] for failure in packs.values()])
+        saved = f"not redacted, so read before sharing: {contents.dumps_folder(out)}"
         _say(saved if names else "no vendor's tool was found, so there are no dumps")
     if "not-reproduced" in statuses:
         raise Exit(1)
@@ -79,7 +80,7 @@ def _folder(out: Path) -> Path:
 
 
 def _seconds(duration: str) -> float:
-    from vramlab.runner.axes import parse_duration
+    from vramlab.runner.plan.axes import parse_duration
 
     try:
         return parse_duration(duration)

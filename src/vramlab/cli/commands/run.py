@@ -7,8 +7,8 @@ from vramlab.cli.selection import Hardware, MatrixName, Only, Require, Targets, 
 from vramlab.errors import CannotRunError, UsageError
 
 if TYPE_CHECKING:
-    from vramlab.runner.options import RunOptions
-    from vramlab.runner.planning import RunPlan
+    from vramlab.runner.execute.options import RunOptions
+    from vramlab.runner.plan.planning import RunPlan
 
 Tests = Annotated[
     list[str] | None,
@@ -53,9 +53,9 @@ def command(
     pytest_args: Annotated[list[str] | None, Argument(metavar="[-- PYTEST_ARGS]")] = None,
 ) -> None:
     """Run the suite on each target in each cell of a matrix."""
-    from vramlab.runner.axes import parse_settings
-    from vramlab.runner.options import RunOptions, parse_shard
-    from vramlab.runner.planning import Request, check_requirements, make_plan
+    from vramlab.runner.execute.options import RunOptions, parse_shard
+    from vramlab.runner.plan.axes import parse_settings
+    from vramlab.runner.plan.planning import Request, check_requirements, make_plan
 
     if pytest_args and not pytest_args[0].startswith("-"):
         raise UsageError(
@@ -84,7 +84,7 @@ def command(
 
 
 def _seconds(duration: str) -> float:
-    from vramlab.runner.axes import parse_duration
+    from vramlab.runner.plan.axes import parse_duration
 
     try:
         return parse_duration(duration)
@@ -95,9 +95,9 @@ def _seconds(duration: str) -> float:
 def _run(plan: "RunPlan", options: "RunOptions") -> None:
     from vramlab.results.terminal import make_console, print_run
     from vramlab.results.text import printable
-    from vramlab.runner.options import program
-    from vramlab.runner.progress import live_progress
-    from vramlab.runner.session import check_virtual_gpus, execute
+    from vramlab.runner.execute.options import program
+    from vramlab.runner.execute.progress import live_progress
+    from vramlab.runner.execute.session import check_virtual_gpus, execute
 
     check_virtual_gpus(plan)
     console = make_console()

@@ -22,7 +22,7 @@ def command(
 
     The exit status is the command's.
     """
-    from vramlab.watch.session import watch
+    from vramlab.diagnose.watch.session import watch
 
     path = out or Path(f"vramlab-watch-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl")
     status = watch(words, path)

@@ -1,0 +1,1 @@
+"""For whoever is stuck on an OOM: reading logs, recording a program, and replaying its traces."""

@@ -1,0 +1,68 @@
+"""Everything that `vramlab explain` found in one input, and its JSON form."""
+
+import dataclasses
+import io
+from dataclasses import dataclass
+from typing import Any
+
+from vramlab.diagnose.explain.advice import advise
+from vramlab.diagnose.explain.failure import Failure
+from vramlab.diagnose.explain.logs import read_log
+from vramlab.diagnose.explain.recorded import recorded_failures
+from vramlab.diagnose.explain.text import decoded
+from vramlab.diagnose.explain.verdicts import diagnose
+from vramlab.diagnose.watch.files import HEAD_BYTES, starts_recording
+from vramlab.diagnose.watch.recording import Recording, read_recording
+from vramlab.errors import UsageError
+
+FORMAT = 1
+_PRIVATE_FIELDS = ("clues", "stated_verdict", "remedy")
+_NOT_TEXT = {
+    (
+        b"\x1f\x8b",
+        b"PK\x03\x04",
+        b"\x28\xb5\x2f\xfd",
+        b"\xfd7zXZ",
+    ): "is compressed; unpack it first",
+    (b"\x89PNG", b"\xff\xd8\xff"): "is a picture; give the text of the log instead",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    failures: list[Failure]
+    omitted_failures: int = 0
+    recording: Recording | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "input": "recording" if self.recording else "log",
+            # A log does not say what it ran on.
+            "virtual": bool(self.recording.virtual) if self.recording else None,
+            "failures": [_failure_as_json(failure) for failure in self.failures],
+            "omitted_failures": self.omitted_failures,
+        }
+
+
+def explain(stream: io.BufferedIOBase, name: str) -> Report:
+    head = stream.read(HEAD_BYTES)
+    for magic, problem in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise UsageError(f"{name} {problem}")
+    if not starts_recording(head):
+        tally = read_log(stream, head)
+        return Report(name, tally.failures, tally.omitted)
+    recording = read_recording(decoded(stream, head), name)
+    return Report(name, recorded_failures(recording), recording.omitted_ooms, recording)
+
+
+def _failure_as_json(failure: Failure) -> dict[str, Any]:
+    diagnosis = diagnose(failure)
+    facts = dataclasses.asdict(failure)
+    return {
+        **dataclasses.asdict(diagnosis),
+        **{name: value for name, value in facts.items() if name not in _PRIVATE_FIELDS},
+        "advice": advise(failure, diagnosis),
+    }

@@ -1,0 +1,1 @@
+"""A pack's files: the issue, the environment and the logs, all redacted."""

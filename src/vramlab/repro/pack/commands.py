@@ -1,0 +1,61 @@
+"""The commands that a pack gives its reader."""
+
+import yaml
+
+from vramlab.repro.evidence import Evidence
+from vramlab.runner.cell import Cell, spell
+from vramlab.runner.plan.matrix import DEFAULT_MATRIX, matrix_names
+from vramlab.virtual.machines import Machine, load_machine, machine_names
+
+MACHINE_FILE = "machine.yaml"
+
+
+def machine_profile(evidence: Evidence) -> str | None:
+    """The virtual machine as a file, unless it is a shipped one, which its name will find."""
+    machine = evidence.machine
+    if machine is None:
+        return None
+    if machine.name in machine_names() and _keys(load_machine(machine.name)) == _keys(machine):
+        return None
+    return yaml.safe_dump(_keys(machine), sort_keys=False)
+
+
+def _keys(machine: Machine) -> dict[str, object]:
+    return machine.model_dump(mode="json", exclude_none=True)
+
+
+def exec_words(evidence: Evidence, machine_file: str = MACHINE_FILE) -> list[str]:
+    """What puts a command on the case's virtual GPUs. Nothing, for hardware."""
+    if evidence.machine is None:
+        return []
+    cell = Cell.from_axes(evidence.case.cell)
+    words = ["vramlab", "exec", "--machine", _machine_word(evidence, machine_file)]
+    return [*words, "--devices", str(cell.devices), "--platform", cell.platform, "--"]
+
+
+def rerun_words(
+    evidence: Evidence, machine_file: str = MACHINE_FILE, program: list[str] | None = None
+) -> list[str]:
+    """Runs the case alone, with no file of the reporter's but those in the pack."""
+    case, plan, program = evidence.case, evidence.run.plan, program or ["vramlab"]
+    settings = dict(case.cell)
+    prefix = []
+    if "machine" in settings:
+        settings["machine"] = _machine_word(evidence, machine_file)
+    elif evidence.machine:  # `run --hardware` was rehearsed under `exec`
+        prefix = [*program, *exec_words(evidence, machine_file)[1:]]
+    words = [*prefix, *program, "run", "--virtual" if case.virtual and not prefix else "--hardware"]
+    words += ["--vendor", str(settings.pop("vendor")), "--target", case.target]
+    matrix = plan.matrix if plan.matrix in matrix_names() else plan.depth
+    words += ["--matrix", matrix] * (matrix != DEFAULT_MATRIX)
+    words += [
+        word for axis, value in settings.items() for word in ("--only", f"{axis}={spell(value)}")
+    ]
+    words += ["--test", case.test] * ("::" in case.test)
+    return [*words, "--seed", str(evidence.run.seed), "--strict"]
+
+
+def _machine_word(evidence: Evidence, machine_file: str) -> str:
+    if evidence.machine is None:
+        return str(evidence.case.cell.get("machine"))
+    return machine_file if machine_profile(evidence) else evidence.machine.name

@@ -1,0 +1,1 @@
+"""Running what a pack holds, before anything is claimed of it."""

@@ -1,0 +1,143 @@
+"""Running a pack's programs as its reader will, before anything is claimed of them."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from vramlab.repro.evidence import Evidence, Source
+from vramlab.repro.failures import broken_rule
+from vramlab.repro.pack import commands
+from vramlab.repro.record import Step
+from vramlab.repro.trial.bench import Bench, Exit, run_program
+from vramlab.repro.write.c_source import build_command
+from vramlab.repro.write.script import Program
+from vramlab.results.store import RESULTS, load_run
+
+_RUNS = 5
+_LEAST_RUNS = 2
+_MOST_RUNS = 20
+_ENOUGH_S = 3.0
+_MOST_S = 40.0
+_CONTROL_RUNS = 2
+_RERUN_LIMIT_S = 900.0
+
+
+def prove_script(
+    source: Source, program: Program, environment: Mapping[str, str], limit_s: float
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "repro.py")
+        path.write_text(source.text, encoding="utf-8")
+        _prove(source, program, [sys.executable, str(path)], environment, limit_s)
+        source.output = source.output.replace(str(path), path.name)
+
+
+def prove_c_file(source: Source, program: Program, bench: Bench, limit_s: float) -> None:
+    with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
+        path, binary = Path(folder, "repro.c"), Path(folder, "repro.exe")
+        path.write_text(source.text, encoding="utf-8")
+        command = build_command(program.vendor, path, binary, bench.library_path)
+        if command is None:
+            source.not_run_because = "no compiler with the vendor's headers was found"
+        elif (build := run_program(command, os.environ, limit_s)).status != 0:
+            source.not_run_because, source.output = "it did not compile here", build.output
+        else:
+            _prove(source, program, [str(binary)], bench.environment, limit_s)
+
+
+def _prove(
+    source: Source,
+    program: Program,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    limit_s: float,
+) -> None:
+    """Fill in how often the program fails. If its control does not pass, it is not run at all."""
+    if program.control:
+        for _ in range(_CONTROL_RUNS):
+            control = run_program([*command, "--control"], environment, limit_s)
+            if control.status != 0:
+                source.not_run_because = "its control did not pass"
+                return
+        source.control_output = control.output
+
+    def attempt() -> tuple[bool, str]:
+        ending = run_program(command, environment, limit_s)
+        failed = ending.status == 1 and f"FAILED: {program.rule}: " in ending.output
+        return failed, _transcript(ending)
+
+    _repeat(source, attempt, most_runs=_MOST_RUNS)
+
+
+def prove_by_rerun(evidence: Evidence, *, allow_shared: bool) -> Source:
+    source, wanted = Source(""), broken_rule(evidence.case).partition(":")[0]
+    with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
+
+        def attempt() -> tuple[bool, str] | None:
+            ending = _rerun(evidence, Path(folder), allow_shared, [])
+            if ending.status not in (0, 1) or not Path(folder, "run", RESULTS).exists():
+                source.not_run_because = ending.output.strip().rpartition("\n")[2]
+                return None
+            failed = (
+                case for case in load_run(Path(folder, "run")).cases if case.outcome == "failed"
+            )
+            rules = {broken_rule(case).partition(":")[0] for case in failed}
+            return wanted in rules, _transcript(ending)
+
+        _repeat(source, attempt, most_runs=_RUNS, runs=_LEAST_RUNS)
+    return source
+
+
+def recover_steps(evidence: Evidence, *, allow_shared: bool) -> tuple[str, list[Step]]:
+    """The kind and the steps of a case whose process died. Empty if it now survives."""
+    from vramlab.repro.prove import journal  # it imports pytest
+
+    with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "steps.jsonl")
+        path.touch()
+        plugin, variables = ["--", f"-p{journal.__name__}"], {journal.FILE_VARIABLE: str(path)}
+        ending = _rerun(evidence, Path(folder), allow_shared, plugin, variables)
+        return journal.read_journal(path) if ending.status == 1 else ("", [])
+
+
+def _rerun(
+    evidence: Evidence,
+    folder: Path,
+    allow_shared: bool,
+    last_words: list[str],
+    variables: dict[str, str] | None = None,
+) -> Exit:
+    """The words are built afresh from the case, since a stored command could be anything."""
+    profile = folder / commands.MACHINE_FILE
+    profile.write_text(commands.machine_profile(evidence) or "", encoding="utf-8")
+    words = commands.rerun_words(evidence, str(profile), [sys.executable, "-m", "vramlab"])
+    words += ["--out", str(folder / "run"), "-n", "1", *["--allow-shared"] * allow_shared]
+    limit_s = _RERUN_LIMIT_S + evidence.case.duration_s
+    return run_program([*words, *last_words], os.environ | (variables or {}), limit_s)
+
+
+def _repeat(
+    source: Source,
+    attempt: Callable[[], tuple[bool, str] | None],
+    *,
+    most_runs: int,
+    runs: int = _RUNS,
+) -> None:
+    """A few runs give the rate. A failure that has not come yet gets more."""
+    started_s = time.monotonic()
+    while source.runs < most_runs and (result := attempt()):
+        failed, output = result
+        source.output = output if not source.failures else source.output
+        source.runs, source.failures = source.runs + 1, source.failures + failed
+        elapsed_s = time.monotonic() - started_s
+        is_enough = source.runs >= runs or (source.runs >= _LEAST_RUNS and elapsed_s > _ENOUGH_S)
+        if (source.failures and is_enough) or elapsed_s > _MOST_S:
+            return
+
+
+def _transcript(ending: Exit) -> str:
+    status = "none: it had to be ended" if ending.status is None else ending.status
+    return f"{ending.output.rstrip()}\n[exit status {status}]\n".lstrip("\n")

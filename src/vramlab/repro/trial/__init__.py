@@ -1,0 +1,1 @@
+"""The case's GPUs, and replays of its steps in fresh processes."""

@@ -1,0 +1,1 @@
+"""Recorded steps as programs, in Python and in C."""

@@ -1,0 +1,233 @@
+"""Recorded steps as Python statements, over the helpers in parts/."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from vramlab.repro import record
+from vramlab.repro.record import CRASH_RULE, HANG_LIMIT_S, HANG_RULE, RACE_RULE, Step
+from vramlab.repro.write import prototypes
+from vramlab.repro.write.library import Library
+from vramlab.repro.write.values import Expressions, InexpressibleError, quoted
+
+TARGET_SET_UP = "pass  # the target's set-up goes here"
+
+_WATCHDOG = f"faulthandler.dump_traceback_later({HANG_LIMIT_S}, exit=True)"
+HELPERS = {"stream": "new_stream", "model": "new_model", "address": "address_of"}
+# These look inside a block, so that a bare address will not do for one.
+_BLOCK_STEPS = {"write", "damage", "overlaps", "address", "granted", "owner", "record_stream"}
+_BLOCK_STEPS |= {
+    "exhaust",
+    "free_wrongly",
+    "allocate_through_faults",
+    "allocate_many",
+    "misaligned",
+}
+_PLAIN_CALLS = {"cuda": ("cuMemAlloc_v2", "cuMemFree_v2"), "rocm": ("hipMalloc", "hipFree")}
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" if line else line for line in lines or ["pass"]]
+
+
+class Statements:
+    def __init__(self, steps: list[Step], library: Library, vendor: str) -> None:
+        self._steps, self._library, self._vendor = steps, library, vendor
+        self._values = Expressions(self._name_of)
+        self._names: dict[str, str] = {}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._thread: Any = 0
+        leaves = record.leaves(steps)
+        self._uses = Counter(name for step in leaves for name in record.references(step["args"]))
+        self._outputs = record.outputs(steps)
+        self._default_streams = {
+            step["as"]: step["args"]["device"]
+            for step in leaves
+            if step["do"] == "stream" and step["args"].get("default") in (True, 1)
+        }
+        self._bare_blocks = not record.actions(steps) & _BLOCK_STEPS and not any(
+            step["do"] == "allocate" and step["args"].get("may_refuse") for step in leaves
+        )
+        is_plain = library.spelling("target_allocate") == "driver_allocate"
+        self._direct = self._bare_blocks and is_plain and _allocates_on_current_device(steps)
+
+    def lines(self, rule: str) -> list[str]:
+        """The last step is the one that breaks `rule`, by a false claim or by raising."""
+        *earlier, last = self._steps
+        if rule in record.claimed_rules([last]):
+            return self._block(self._steps)
+        if rule in (CRASH_RULE, HANG_RULE):
+            before, watchdog = self._block(earlier), [_WATCHDOG] * (rule == HANG_RULE)
+            return [f"expect_survival({quoted(rule)})", *before, *watchdog, *self._block([last])]
+        if rule == RACE_RULE:
+            steps = earlier if last["do"] in ("finish", "synchronize") else self._steps
+            return [*self._block(steps), f"expect_no_race({quoted(rule)})"]
+        before, guard = self._block(earlier), f"with expect_no_error({quoted(rule)}):"
+        return [*before, guard, *_indented(self._block([last]))]
+
+    def _block(self, steps: list[Step]) -> list[str]:
+        lines = []
+        for step, following in itertools.zip_longest(steps, steps[1:]):
+            written = self._statement(step, following)
+            if written and "only" in step:
+                guard = "if CONTROL:" if step["only"] == "control" else "if not CONTROL:"
+                written = [guard, *_indented(written)]
+            lines += written
+        return lines
+
+    def _statement(self, step: Step, following: Step | None) -> list[str]:
+        action = step["do"]
+        if action == "rounds":
+            return [f"for _ in range({step['times']}):", *_indented(self._block(step["steps"]))]
+        if action == "together":
+            return self._threads(step)
+        if action == "switch_thread":
+            self._thread = step["args"]["number"]
+            return []
+        if action == "start":
+            device = self._values.write(step["args"].get("device", 0))
+            return [f"set_device({device})", TARGET_SET_UP]
+        if action == "expect":
+            return [self._expectation(**step["args"])]
+        if action == "call":
+            return self._raw_call(step)
+        if action == "output":
+            return []
+        if action == "trim" and not self._library.defines("trim"):
+            return []
+        if self._bare_blocks and self._is_just_a_device(step.get("as")):
+            return []
+        expression = self._on_its_thread(self._call(step))
+        if not self._uses[step.get("as", "")]:
+            return [expression]
+        if self._is_read_at_once(step, following):
+            self._names[step["as"]] = expression
+            return []
+        return [f"{self._new_name(step['as'])} = {expression}"]
+
+    def _on_its_thread(self, expression: str) -> str:
+        if self._thread == 0:
+            return expression
+        return f"on_thread({self._values.write(self._thread)}, lambda: {expression})"
+
+    def _raw_call(self, step: Step) -> list[str]:
+        """A call with one result, in its first argument, reads as an assignment."""
+        args, handle = step["args"], step.get("as", "")
+        outs = [isinstance(value, dict) and "out" in value for value in args["arguments"]]
+        results = [self._outputs[handle, index] for index in range(sum(outs))]
+        stems = prototypes.parameters(args["function"]) or []
+        is_assignment = outs[:1] == [True] and sum(outs) == 1 and not args.get("may_fail")
+        lines, words, target = [], [quoted(args["function"])], ""
+        for value, is_out, stem in itertools.zip_longest(
+            args["arguments"], outs, stems[: len(outs)]
+        ):
+            if not is_out:
+                words.append(self._values.write(value))
+                continue
+            stem = "value" if stem in (None, "any", "&int") else stem.removeprefix("&")
+            name = f"{stem}{next(self._numbers[stem])}"
+            self._names |= dict.fromkeys(results.pop(0), name + ".value" * (not is_assignment))
+            if is_assignment:
+                target = f"{name} = "
+            else:
+                lines.append(f"{name} = {'c_int' if value['out'] == 'int' else 'c_uint64'}()")
+                words.append(f"byref({name})")
+        if args.get("may_fail"):
+            self._names[handle] = f"status{next(self._numbers['status'])}"
+            target = f"{self._names[handle]} = "
+        helper = "attempt" if args.get("may_fail") else "get" if is_assignment else "call"
+        return [*lines, target + self._on_its_thread(f"{helper}({', '.join(words)})")]
+
+    def _is_just_a_device(self, handle: str | None) -> bool:
+        """A default stream that only allocations name needs no variable."""
+        return (
+            handle in self._default_streams
+            and self._library.defines("allocate")
+            and all(
+                step["do"] == "allocate"
+                for step in record.leaves(self._steps)
+                if handle in record.references(step["args"])
+            )
+        )
+
+    def _is_read_at_once(self, step: Step, following: Step | None) -> bool:
+        """Whether a reading can be written where it is used, in the claim that follows it."""
+        return (
+            following is not None
+            and following["do"] == "expect"
+            and record.references(following["args"]).count(step["as"]) == 1
+            and self._uses[step["as"]] == 1
+        )
+
+    def _call(self, step: Step) -> str:
+        action, args = str(step["do"]), step["args"]
+        if self._bare_blocks and action in ("allocate", "free"):
+            return self._bare_call(action, args)
+        helper = HELPERS.get(action, action)
+        if not self._library.defines(helper):
+            raise InexpressibleError(f"the step `{action}` has no form outside vramlab")
+        in_order = list(itertools.takewhile(args.__contains__, self._library.positional(helper)))
+        words = [self._values.write(args[name]) for name in in_order]
+        words += [
+            f"{name}={self._values.write(value)}"
+            for name, value in args.items()
+            if name not in in_order and (action == "model" or not _is_unset(name, value))
+        ]
+        return f"{self._library.spelling(helper)}({', '.join(words)})"
+
+    def _bare_call(self, action: str, args: dict[str, Any]) -> str:
+        allocate, free = _PLAIN_CALLS[self._vendor]
+        helper = self._library.spelling(f"target_{action}")
+        if action == "free":
+            block = self._values.write(args["held"])
+            return f'call("{free}", {block})' if self._direct else f"{helper}({block})"
+        size, stream = self._values.write(args["size_bytes"]), args["stream"]["ref"]
+        if self._direct:
+            return f'get("{allocate}", {size})'
+        if self._is_just_a_device(stream):
+            return f"{helper}({size}, device={self._values.write(self._default_streams[stream])})"
+        return f"{helper}({size}, *{self._name_of(stream)})"
+
+    def _expectation(self, claim: dict[str, Any], rule: str) -> str:
+        observed, bound = self._values.write(claim["left"]), self._values.write(claim["right"])
+        return f"expect({quoted(rule)}, {observed}, {quoted(claim['op'])}, {bound})"
+
+    def _threads(self, step: Step) -> list[str]:
+        lines, names = [], []
+        for body in step["threads"]:
+            names.append(f"thread{next(self._numbers['thread'])}")
+            lines += ["", f"def {names[-1]}():", *_indented(self._block(body))]
+        names += ["in_turn=CONTROL"] * ("in_turn" in step)
+        return [*lines, "", f"together({', '.join(names)})"]
+
+    def _new_name(self, handle: str) -> str:
+        """Counted afresh, because reduction leaves gaps."""
+        stem = handle.rstrip("0123456789")
+        self._names[handle] = f"{stem}{next(self._numbers[stem])}"
+        return self._names[handle]
+
+    def _name_of(self, handle: str) -> str:
+        if handle not in self._names:
+            raise InexpressibleError(f"a step uses {handle!r}, which no earlier step made")
+        return self._names[handle]
+
+
+def _is_unset(name: str, value: Any) -> bool:
+    return value is None or value is False or (name, value) == ("default", 0)
+
+
+def _allocates_on_current_device(steps: list[Step]) -> bool:
+    """Then the driver's allocator needs no change of device, and can be called as it is."""
+    if record.actions(steps) & {"rounds", "together", "switch_thread"}:
+        return False
+    for each in (record.variant(steps, "failing"), record.variant(steps, "control")):
+        owners, current = record.owners(each), None
+        for step in each:
+            if step["do"] in ("start", "set_device"):
+                current = step["args"].get("device", 0)
+            elif step["do"] == "allocate":
+                owner = owners.get(step["args"]["stream"]["ref"])
+                if owner != current or not step["args"]["size_bytes"]:
+                    return False
+    return True

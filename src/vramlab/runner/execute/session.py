@@ -1,0 +1,199 @@
+"""A whole run: groups side by side, each on its own GPUs, with nothing lost if it ends early."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from vramlab.errors import CannotRunError, UsageError
+from vramlab.results.model import Plan, PlannedGroup, Run
+from vramlab.results.store import Recorder
+from vramlab.runner.execute import leases
+from vramlab.runner.execute.options import RunOptions
+from vramlab.runner.execute.processes import usable_cores
+from vramlab.runner.execute.supervisor import RunState, Supervisor
+from vramlab.runner.execute.worker_process import (
+    check_pytest_arguments,
+    placement_environment,
+    pytest_environment,
+)
+from vramlab.runner.plan import discovery
+from vramlab.runner.plan.environment import describe_environment
+from vramlab.runner.plan.known_failures import KnownFailures
+from vramlab.runner.plan.planning import Placement, RunPlan, has_company
+from vramlab.runner.worker.assignment import Worker
+from vramlab.virtual import launch
+
+# Each worker may hold a copy of torch, so a large machine's cores are not all put to use unasked.
+MAX_DEFAULT_PROCESSES = 8
+_TICK_S = 0.1
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+
+
+@dataclass(frozen=True)
+class Ending:
+    run: Run
+    signal_number: int | None = None
+    write_error: OSError | None = None
+
+
+def planned_groups(plan: RunPlan) -> list[PlannedGroup]:
+    return [
+        PlannedGroup(
+            id=placement.group.id,
+            target=placement.group.target,
+            virtual=placement.virtual,
+            cells=[cell.axes() for cell in placement.group.cells],
+        )
+        for placement in plan.placements
+    ]
+
+
+def check_virtual_gpus(plan: RunPlan) -> None:
+    """Refuse a plan that needs virtual GPUs where there are none."""
+    if any(p.machine for p in plan.placements) and (reason := launch.why_unavailable()):
+        raise CannotRunError(reason if plan.request.mode else f"no GPU was found, and {reason}")
+
+
+def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], None]) -> Ending:
+    """Run the plan and store its results. `on_tick` is called on this thread as it goes."""
+    started_s = time.monotonic()
+    if arguments := [*options.selection_args(), *options.pytest_args]:
+        check_pytest_arguments(arguments)
+    run = Run(
+        seed=options.seed,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        notes=plan.notes,
+        environment=describe_environment(plan),
+        plan=Plan(
+            matrix=plan.request.matrix,
+            depth=plan.matrix.depth,
+            shard=options.shard,
+            groups=planned_groups(plan),
+        ),
+        cases=[],
+    )
+    known_failures = KnownFailures([], {})
+    if not options.strict:
+        files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
+        known_failures = KnownFailures.load(files, run.environment.targets)
+    stop, write_error = threading.Event(), None
+    with leases.output_folder(options.out), _stopping_on_signals(stop) as signals:
+        state = RunState(plan, options, _open_recorder(run, options.out), known_failures, stop)
+        try:
+            _Scheduler(state, on_tick).run()
+        except OSError as error:
+            write_error = error
+            run.notes.append(f"stopped: {error}")
+        finally:
+            run.notes += [f"stopped by {signal.Signals(number).name}" for number in signals[:1]]
+            run.notes += known_failures.unmatched(state.tests) if state.tests else []
+            try:
+                state.recorder.close(time.monotonic() - started_s)
+            except OSError as error:
+                write_error = error
+    return Ending(run, next(iter(signals), None), write_error)
+
+
+def _open_recorder(run: Run, folder: Path) -> Recorder:
+    try:
+        return Recorder(run, folder)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise UsageError(f"--out {folder}: a file is in the way of {error.filename}") from None
+    except OSError as error:
+        raise CannotRunError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stop: threading.Event) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def on_signal(number: int, _frame: object) -> None:
+        received.append(number)
+        # A second Ctrl-C ends the runner outright, which the journal and the workers are made for.
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    with contextlib.ExitStack() as restore:
+        for number in (getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)):
+            # Under nohup, a hang-up is to be ignored.
+            is_ignored = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            if threading.current_thread() is threading.main_thread() and not is_ignored:
+                restore.callback(signal.signal, number, signal.signal(number, on_signal))
+        yield received
+
+
+class _Scheduler:
+    def __init__(self, state: RunState, on_tick: Callable[[RunState], None]) -> None:
+        plan, options = state.plan, state.options
+        self._state = state
+        self._on_tick = on_tick
+        self._processes = options.processes or min(usable_cores(), MAX_DEFAULT_PROCESSES)
+        self._runnable = [placement for placement in plan.placements if not placement.refusal]
+        self._leases = leases.CardLeases(
+            state.stop, partial(state.recorder.note, "waiting for GPUs that another run has leased")
+        )
+        self._worker = Worker(
+            seed=options.seed,
+            depth=plan.matrix.depth,
+            duration_s=options.duration_s or plan.matrix.duration,
+            allow_shared=options.allow_shared,
+        )
+
+    def run(self) -> None:
+        self._side_by_side([partial(self._run_group, placement) for placement in self._runnable])
+        if refused := [p for p in self._state.plan.placements if p.refusal]:
+            listing = Supervisor(self._state, refused, self._worker, pytest_environment(os.environ))
+            self._side_by_side([listing.run])
+
+    def _side_by_side(self, tasks: list[Callable[[], None]]) -> None:
+        def unless_stopped(task: Callable[[], None]) -> None:
+            with contextlib.suppress(leases.StoppedError):
+                if not self._state.stop.is_set():
+                    task()
+
+        with ThreadPoolExecutor(self._processes) as pool:
+            waiting = {pool.submit(unless_stopped, task) for task in tasks}
+            try:
+                while waiting:
+                    done, waiting = wait(waiting, _TICK_S, FIRST_EXCEPTION)
+                    for future in done:
+                        future.result()
+                    self._on_tick(self._state)
+            except BaseException:
+                self._state.stop.set()
+                raise
+
+    def _run_group(self, placement: Placement) -> None:
+        cell, environment = placement.group.environment, placement_environment(placement)
+        if placement.found is None:
+            shared = placement.machine and has_company(placement.machine, cell.devices)
+            worker = dataclasses.replace(self._worker, exclusive=not shared)
+            Supervisor(self._state, [placement], worker, environment, self._xdist_workers()).run()
+            return
+        cards = discovery.candidates(placement.found, cell.devices)
+        with self._leases.lease(cards, cell.devices) as devices:
+            mask = discovery.visibility(cell.vendor, devices)
+            # Asked again, because a neighbour may have arrived since the run began.
+            leased = discovery.discover(cell.vendor, os.environ | mask)
+            worker = dataclasses.replace(
+                self._worker,
+                virtual=placement.virtual,
+                exact=False,
+                exclusive=discovery.exclusive(leased.cards),
+            )
+            Supervisor(self._state, [placement], worker, environment | mask).run()
+
+    def _xdist_workers(self) -> int:
+        """xdist costs a process and a collection each, so it gets only the spare cores."""
+        if self._state.options.processes or self._worker.depth != "quick":
+            return self._processes // len(self._runnable)
+        return 1

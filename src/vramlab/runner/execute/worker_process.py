@@ -1,0 +1,175 @@
+"""One pytest process, seen from the runner: how it is started, followed and judged dead."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vramlab.errors import UsageError
+from vramlab.runner.execute.leases import StoppedError
+from vramlab.runner.execute.processes import describe_status, process_tree
+from vramlab.runner.plan.discovery import without_masks
+from vramlab.runner.plan.planning import Placement
+from vramlab.runner.worker.assignment import EXIT_CANNOT_RECORD, Assignment, Event, EventReader
+from vramlab.targets import registry
+from vramlab.virtual import launch, pytorch
+
+_POLL_S = 0.05
+# A worker ends itself at its time limit. The runner steps in if even that does not happen.
+_GRACE_S = 10.0
+_LOG_TAIL_BYTES = 4_000
+_PYTEST_ENDINGS = (0, 1, 2, 5)
+_PYTEST_USAGE_ERROR = 4
+
+
+@dataclass(frozen=True)
+class Death:
+    """`stage` is the last thing that the process said that it was doing."""
+
+    stage: Event
+    message: str
+    traceback: str
+    duration_s: float
+
+
+def pytest_environment(base: Mapping[str, str]) -> dict[str, str]:
+    """`base` without the settings of any pytest around us, and with no plugin autoloading."""
+    environment = {name: value for name, value in base.items() if not name.startswith("PYTEST_")}
+    return environment | {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def placement_environment(placement: Placement) -> dict[str, str]:
+    cell, spec = placement.group.environment, registry.resolve(placement.group.target)
+    environment = pytest_environment(os.environ) | dict(spec.environment)
+    if placement.machine:
+        unmasked = without_masks(environment)
+        environment = launch.environment(
+            placement.machine, devices=cell.devices, platform=cell.platform, base=unmasked
+        )
+    if placement.virtual and spec.uses_torch:
+        environment = pytorch.environment(environment)
+    return environment
+
+
+def pytest_command(suite: Path) -> list[str]:
+    settings = Path(__file__).with_name("worker.ini")
+    # From the parent, test modules are named suite.*, and cannot shadow a user's own.
+    roots = (f"--rootdir={suite.parent}", f"--confcutdir={suite}")
+    return [sys.executable, "-m", "pytest", "-c", str(settings), *roots]
+
+
+def check_pytest_arguments(arguments: Sequence[str]) -> None:
+    """Refuse a bad -k or a bad option once, before it costs the earlier results."""
+    with tempfile.TemporaryDirectory(prefix="vramlab-") as empty:
+        child = subprocess.run(
+            [*pytest_command(Path(empty)), "--collect-only", empty, *arguments],
+            env=pytest_environment(os.environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    if child.returncode == _PYTEST_USAGE_ERROR:
+        problems = re.findall(r"error: (?!usage)(.*)", child.stderr, re.IGNORECASE)
+        raise UsageError(f"pytest: {problems[-1] if problems else child.stderr.strip()}")
+
+
+class WorkerProcess:
+    """Runs one assignment, passing its events on as they arrive."""
+
+    def __init__(self, log: Path, stop: threading.Event, on_event: Callable[[Event], None]) -> None:
+        self._log = log
+        self._stop = stop
+        self._on_event = on_event
+        # By process, because under xdist there are several: its last stage and when that began.
+        self._stages: dict[str, tuple[Event, float]] = {}
+
+    def run(
+        self, assignment: Assignment, command: Sequence[str], environment: Mapping[str, str]
+    ) -> list[Death]:
+        with (
+            tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder,
+            self._log.open("ab", buffering=0) as log,
+        ):
+            assignment_file, events = Path(folder, "assignment.json"), EventReader(Path(folder))
+            assignment.save(assignment_file)
+            start_up = {"stage": "start-up", "limit_s": assignment.start_up_limit_s}
+            started_s, log_start = time.monotonic(), log.tell()
+            arguments = [*command, f"--vramlab-assignment={assignment_file}"]
+            with process_tree(arguments, environment, log) as process:
+                status = self._follow(process, events, assignment.start_up_limit_s)
+            self._read(events)
+            if self._stop.is_set():
+                raise StoppedError
+            if status == EXIT_CANNOT_RECORD:
+                raise OSError(f"a worker could not write to {folder}; is that disk full?")
+            last_words = self._log_since(log_start)
+            # If the disk is what killed the worker, this raises before a case takes the blame.
+            log.write(b"\n# the process has ended\n")
+            stages = self._stages or {"": (start_up, started_s)}
+            return [
+                _death(stage, since_s, status, events.fault(name) if name else "", last_words)
+                for name, (stage, since_s) in stages.items()
+                if stage["stage"] != "shut-down" or status not in _PYTEST_ENDINGS
+            ]
+
+    def _follow(
+        self, process: subprocess.Popen[bytes], events: EventReader, start_up_limit_s: float
+    ) -> int | None:
+        """The exit status, or None if the process has to be killed."""
+        heard_s = time.monotonic()
+        while not self._stop.is_set():
+            try:
+                return process.wait(_POLL_S)
+            except subprocess.TimeoutExpired:
+                if self._read(events):
+                    heard_s = time.monotonic()
+            limits_s = [stage["limit_s"] for stage, _ in self._stages.values()]
+            if time.monotonic() - heard_s > max(limits_s, default=start_up_limit_s) + _GRACE_S:
+                break
+        return None
+
+    def _read(self, events: EventReader) -> bool:
+        new_events = events.new_events()
+        for process, event in new_events:
+            stage, _ = self._stages.get(process, ({}, 0))
+            if event["event"] == "stage":
+                # pytest.exit() and KeyboardInterrupt end a process tidily, in the middle of a case.
+                if stage.get("stage") != "case":
+                    self._stages[process] = event, time.monotonic()
+            elif event["event"] == "set-up":
+                stage["set_up"] = True
+            else:
+                if event["event"] == "result":
+                    stage["stage"] = "idle"
+                self._on_event(event)
+        return bool(new_events)
+
+    def _log_since(self, start: int) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(start, self._log.stat().st_size - _LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace").strip()
+
+
+def _death(stage: Event, since_s: float, status: int | None, fault: str, log: str) -> Death:
+    if status is None or fault.startswith("Timeout"):
+        message = f"hung: no result within the limit of {stage['limit_s']:g} s"
+    elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", fault):
+        message = f"crashed: {fatal[1]}"
+    else:
+        message = f"crashed: the process ended with {describe_status(status)}"
+        if stage["stage"] == "start-up" and log:
+            last_line = log.splitlines()[-1].removeprefix("INTERNALERROR>").strip()
+            message = f"could not start: {last_line}"
+    traceback = "\n".join(filter(None, (fault.strip(), f"--- end of the log\n{log}")))
+    return Death(stage, message, traceback, round(time.monotonic() - since_s, 3))

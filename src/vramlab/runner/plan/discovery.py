@@ -1,0 +1,95 @@
+"""Finding GPUs from a child process, so that the runner holds no context and survives a driver."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from vramlab.errors import UsageError
+from vramlab.gpu import host
+from vramlab.results.model import Card, Gpus
+from vramlab.virtual import launch
+
+PROBE_TIMEOUT_S = 90
+
+
+def discover(vendor: str, environment: Mapping[str, str] | None = None) -> Gpus:
+    """The vendor's GPUs as a process with that environment sees them."""
+    active = launch.active()
+    try:
+        gpus = {"vendor": vendor, "platform": host.platform(), "virtual": active is not None}
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if active and environment is None and active.vendor != vendor:
+        reason = f"this command runs on the virtual {active.name}, which is {active.vendor}"
+        return Gpus.model_validate(gpus | {"unavailable": reason})
+    return Gpus.model_validate(
+        gpus | {"machine": active and active.name} | _ask_child(vendor, environment)
+    )
+
+
+def discover_each(vendors: Iterable[str]) -> dict[str, Gpus]:
+    with ThreadPoolExecutor() as pool:
+        return {gpus.vendor: gpus for gpus in pool.map(discover, vendors)}
+
+
+def _ask_child(vendor: str, environment: Mapping[str, str] | None) -> dict[str, object]:
+    try:
+        child = subprocess.run(
+            [sys.executable, "-m", "vramlab.runner.plan.probe", vendor],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=PROBE_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        return {"unavailable": f"the {vendor} driver did not answer in {PROBE_TIMEOUT_S} s"}
+    if answer := re.search(r"^vramlab-probe (.*)$", child.stdout, re.MULTILINE):
+        return dict(json.loads(answer[1]))
+    last_words = child.stderr.strip().rpartition("\n")[2]
+    return {"unavailable": f"probing {vendor} ended with status {child.returncode}: {last_words}"}
+
+
+def testable_cards(gpus: Gpus) -> dict[int, Card]:
+    """Cards by device number. An integrated GPU counts only where there is no other kind."""
+    cards = dict(enumerate(gpus.cards))
+    return {number: card for number, card in cards.items() if not card.integrated} or cards
+
+
+def candidates(gpus: Gpus, count: int) -> dict[int, Card]:
+    """The cards to choose `count` from: if that many are free of other users, only those."""
+    cards = testable_cards(gpus)
+    unshared = {number: card for number, card in cards.items() if card.exclusive}
+    return unshared if len(unshared) >= count else cards
+
+
+def exclusive(cards: Sequence[Card]) -> bool | None:
+    verdicts = [card.exclusive for card in cards]
+    if False in verdicts:
+        return False
+    return True if verdicts and all(verdicts) else None
+
+
+def visibility(
+    vendor: str, devices: Sequence[int], inherited: Mapping[str, str] = os.environ
+) -> dict[str, str]:
+    """The variables that show a child only `devices`, out of those that this process sees."""
+    # HIP reads CUDA's variable when its own is unset, and PyTorch wants the two to agree.
+    names = ["HIP_VISIBLE_DEVICES"] * (vendor == "rocm") + ["CUDA_VISIBLE_DEVICES"]
+    masks = [inherited[name] for name in names if inherited.get(name)]
+    entries = [entry.strip() for entry in masks[0].split(",")] if masks else []
+    chosen = ",".join(
+        entries[device] if device < len(entries) else str(device) for device in devices
+    )
+    return {name: chosen for name in names if name == names[0] or name in inherited}
+
+
+def without_masks(environment: Mapping[str, str]) -> dict[str, str]:
+    """A mask that was meant for the real cards would hide virtual ones."""
+    masks = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    return {name: value for name, value in environment.items() if name not in masks}

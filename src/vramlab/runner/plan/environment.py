@@ -1,0 +1,59 @@
+"""What a run records about where it was made."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+
+from vramlab.results.model import Environment, Gpus
+from vramlab.runner.plan.discovery import discover, without_masks
+from vramlab.runner.plan.planning import Placement, RunPlan
+from vramlab.targets import registry
+from vramlab.virtual import launch
+from vramlab.virtual.machines import Machine, load_machine, machine_names
+
+_PACKAGES = ("vramlab", "pytest", "hypothesis", "nvidia-ml-py", "amdsmi", "torch")
+
+
+def package_versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def describe_environment(plan: RunPlan) -> Environment:
+    targets = dict.fromkeys(placement.group.target for placement in plan.placements)
+    machines = [placement.machine for placement in plan.placements if placement.machine]
+    shipped_names = machine_names()
+    for gpus in plan.found.values():
+        machines += [load_machine(gpus.machine)] if gpus.machine in shipped_names else []
+    return Environment(
+        system=platform.platform(),
+        python=platform.python_version(),
+        packages=package_versions(),
+        targets={target: registry.resolve(target).version() for target in targets},
+        gpus=[*plan.found.values(), *_virtual_gpus(plan.placements)],
+        machines={machine.name: machine.model_dump(mode="json") for machine in machines},
+    )
+
+
+def _virtual_gpus(placements: list[Placement]) -> list[Gpus]:
+    """One card of each machine under each platform, since SMI's gaps depend on both."""
+    kinds = {
+        (p.machine.name, p.group.environment.platform): p.machine
+        for p in placements
+        if p.machine and not p.refusal
+    }
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(discover_virtual, kinds.values(), [name for _, name in kinds]))
+
+
+def discover_virtual(machine: Machine, platform_name: str) -> Gpus:
+    environment = launch.environment(
+        machine, platform=platform_name, base=without_masks(os.environ)
+    )
+    where = {"virtual": True, "machine": machine.name, "platform": platform_name}
+    return discover(machine.vendor, environment).model_copy(update=where)

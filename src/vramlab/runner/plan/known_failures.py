@@ -1,0 +1,125 @@
+"""Failures that are understood and not yet fixed. They still run, and must still fail."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from vramlab.paths import shipped
+from vramlab.runner.cell import AxisValue, matches, names_test
+from vramlab.runner.plan.axes import AxisValues
+from vramlab.userfiles import UserModel, load_file
+
+
+def _version_range(text: str) -> str:
+    specifiers = f"=={text}" if text[:1].isdigit() else text
+    try:
+        SpecifierSet(specifiers)
+    except InvalidSpecifier:
+        raise ValueError(f"{text!r} is not a version range such as '>=0.4,<0.7'") from None
+    return specifiers
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    return text
+
+
+class KnownFailure(UserModel):
+    target: list[str] = pydantic.Field(min_length=1, description="Target names; * is a wildcard.")
+    test: list[str] = pydantic.Field(min_length=1, description="Test ids; * is a wildcard.")
+    cell: AxisValues = pydantic.Field(
+        default_factory=AxisValues, description="Only in cells that have these values."
+    )
+    reason: str = pydantic.Field(min_length=1, description="What is wrong.")
+    link: str | None = pydantic.Field(None, description="Where it is reported.")
+    versions: Annotated[str, pydantic.AfterValidator(_version_range)] | None = pydantic.Field(
+        None, description="The target's affected versions, such as '>=0.4,<0.7'."
+    )
+    message: Annotated[str, pydantic.AfterValidator(_pattern)] | None = pydantic.Field(
+        None, description="A regular expression, so that a different failure is not hidden."
+    )
+    virtual: bool | None = pydantic.Field(
+        None, description="Only on virtual GPUs (true), or only on hardware (false)."
+    )
+    seed_dependent: bool = pydantic.Field(
+        False, description="A random test meets the bug with some seeds only, so it may pass."
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _hides_nothing_else(self) -> Self:
+        if self.seed_dependent and self.message is None:
+            raise ValueError("a seed_dependent failure needs a message, or it would excuse any")
+        return self
+
+    def names_target(self, target: str) -> bool:
+        return any(matches(target, glob) for glob in self.target)
+
+    def covers_version(self, version: str | None) -> bool:
+        if self.versions is None:
+            return True
+        try:
+            return SpecifierSet(self.versions).contains(Version(version or ""), prereleases=True)
+        except InvalidVersion:
+            return False
+
+    def explains(self, message: str) -> bool:
+        return self.message is None or re.search(self.message, message) is not None
+
+
+class KnownFailureFile(UserModel):
+    """Failures that are understood and not yet fixed."""
+
+    format: Literal[1] = 1
+    known_failures: list[KnownFailure] = pydantic.Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class KnownFailures:
+    entries: list[tuple[Path, KnownFailure]]
+    versions: Mapping[str, str | None]
+
+    @classmethod
+    def load(
+        cls, extra_files: Iterable[Path], versions: Mapping[str, str | None]
+    ) -> "KnownFailures":
+        """The shipped files and the user's, for the targets in `versions`."""
+        paths = [*sorted((shipped("matrix") / "known-failures").glob("*.yaml")), *extra_files]
+        entries = [
+            (path, entry)
+            for path in dict.fromkeys(paths)
+            for entry in load_file(path, KnownFailureFile).known_failures
+        ]
+        return cls(entries, versions)
+
+    def expected(
+        self, target: str, test: str, cell: Mapping[str, AxisValue], *, virtual: bool
+    ) -> list[KnownFailure]:
+        """The entries that say that this case fails."""
+        return [
+            entry
+            for _, entry in self.entries
+            if entry.names_target(target)
+            and entry.virtual in (None, virtual)
+            and any(names_test(glob, test) for glob in entry.test)
+            and all(cell.get(axis) in values for axis, values in entry.cell.named().items())
+            and entry.covers_version(self.versions.get(target))
+        ]
+
+    def unmatched(self, tests: Collection[str]) -> list[str]:
+        """A warning for each glob, about a target of this run, that names none of `tests`."""
+        return [
+            f"{path}: the known failure {glob!r} matches no test"
+            for path, entry in self.entries
+            if any(map(entry.names_target, self.versions))
+            for glob in entry.test
+            if not any(names_test(glob, test) for test in tests)
+        ]

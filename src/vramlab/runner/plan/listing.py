@@ -1,0 +1,99 @@
+"""The text of `vramlab plan` and `vramlab doctor`."""
+
+import platform
+from collections.abc import Iterator
+
+from vramlab.results.model import Card, Gpus
+from vramlab.results.terminal import cell_label
+from vramlab.results.text import counted, printable
+from vramlab.runner.cell import TEST_AXES, Cell, spell
+from vramlab.runner.plan.discovery import discover_each, testable_cards
+from vramlab.runner.plan.environment import discover_virtual, package_versions
+from vramlab.runner.plan.planning import RunPlan
+from vramlab.sizes import format_size
+from vramlab.targets import registry
+from vramlab.virtual import DEFAULT_MACHINES, launch
+from vramlab.virtual.machines import load_machine, machine_names
+
+
+def plan_lines(plan: RunPlan) -> list[str]:
+    alike: dict[tuple[tuple[Cell, ...], tuple[str, str] | None], list[str]] = {}
+    for placement in plan.placements:
+        group = placement.group
+        alike.setdefault((group.cells, placement.refusal), []).append(group.target)
+    lines = [*plan.where()]
+    for (cells, refusal), targets in alike.items():
+        values = {a: dict.fromkeys(spell(c.axes()[a]) for c in cells) for a in TEST_AXES}
+        axes = " ".join(f"{axis}={','.join(words)}" for axis, words in values.items())
+        lines += ["", cell_label(cells[0].using().axes())]
+        lines += [f"  {counted(len(cells), 'cell'):<10}{axes}", f"  targets   {', '.join(targets)}"]
+        lines += [f"  {': '.join(refusal)}"] if refusal else []
+    cell_count = len({cell for placement in plan.placements for cell in placement.group.cells})
+    target_count = len({placement.group.target for placement in plan.placements})
+    lines += ["", *(f"note: {note}" for note in plan.notes)]
+    lines += [
+        f"{counted(target_count, 'target')} and {counted(cell_count, 'cell')} in "
+        f"{counted(len(plan.placements), 'group')}, depth {plan.matrix.depth}"
+    ]
+    return [printable(line) for line in lines]
+
+
+def doctor_lines() -> list[str]:
+    found = discover_each(DEFAULT_MACHINES)
+    versions = ", ".join(f"{name} {version}" for name, version in package_versions().items())
+    lines = [f"Python {platform.python_version()} on {platform.platform()}", versions, "", "GPUs"]
+    for gpus in found.values():
+        lines += _gpu_lines(gpus)
+    lines += ["", "Virtual GPUs", *_virtual_lines(), "", "Targets", *_target_lines(), ""]
+    if usable := [vendor for vendor, gpus in found.items() if gpus.cards]:
+        lines.append(f"`vramlab run` will use the {' and '.join(usable)} GPUs above.")
+    elif launch.why_unavailable():
+        lines.append("`vramlab run` has nothing to run on.")
+    else:
+        lines.append("`vramlab run` will use virtual GPUs.")
+    return [printable(line) for line in lines]
+
+
+def _gpu_lines(gpus: Gpus) -> Iterator[str]:
+    if not gpus.cards:
+        yield f"  {gpus.vendor}: none ({gpus.unavailable})"
+        return
+    kind = counted(len(gpus.cards), "virtual GPU" if gpus.virtual else "GPU")
+    yield f"  {gpus.vendor}: {kind} under {gpus.platform}"
+    yield f"    driver {gpus.driver_version} at {gpus.driver_path}"
+    for number, card in enumerate(gpus.cards):
+        use = _use_of(card) if number in testable_cards(gpus) else "integrated, so not used"
+        size = format_size(card.total_bytes)
+        yield f"    {number}: {card.name}, {size}, {card.pci_address}: {use}"
+    yield from (f"    {gap}" for gap in gpus.smi_gaps)
+
+
+def _use_of(card: Card) -> str:
+    if card.exclusive:
+        return "nothing else uses it"
+    users = ["drives a display"] * bool(card.drives_display)
+    users += ["serves another process"] * bool(card.other_processes)
+    use = " and ".join(users) or "SMI cannot tell who uses it"
+    return f"{use}, so filling and crash-prone tests need --allow-shared"
+
+
+def _virtual_lines() -> Iterator[str]:
+    if reason := launch.why_unavailable():
+        yield f"  none: {reason}"
+        return
+    machines = [load_machine(name) for name in machine_names()]
+    for vendor, default in DEFAULT_MACHINES.items():
+        trial = discover_virtual(load_machine(default), "linux")
+        names = ", ".join(machine.name for machine in machines if machine.vendor == vendor)
+        yield f"  {vendor}: {names if trial.cards else f'not working ({trial.unavailable})'}"
+
+
+def _target_lines() -> Iterator[str]:
+    for name in registry.builtin_names():
+        spec = registry.resolve(name)
+        if missing := spec.missing():
+            state = missing.removeprefix(f"{name} ")
+        else:
+            limits = [f"not on {v}: {why}" for v in DEFAULT_MACHINES if (why := spec.cannot_run(v))]
+            state = "; ".join([f"ready {spec.version() or ''}".strip(), *limits])
+        yield f"  {name:<20}{spec.kind or '':<11}{state}"

@@ -1,0 +1,227 @@
+"""From what the user asked for and what the machine has, to groups of cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vramlab.errors import CannotRunError, UsageError
+from vramlab.gpu.libraries import NOT_FOUND
+from vramlab.results.model import Gpus, Outcome
+from vramlab.results.text import counted
+from vramlab.runner.cell import Cell, Group, spell
+from vramlab.runner.plan import matrix as matrices
+from vramlab.runner.plan.axes import Selection, parse_settings, parse_value
+from vramlab.runner.plan.discovery import discover_each, testable_cards
+from vramlab.runner.plan.matrix import Machines, Matrix, Point
+from vramlab.targets import registry
+from vramlab.virtual.machines import Machine
+
+Mode = Literal["virtual", "hardware"]
+
+
+@dataclass(frozen=True)
+class Request:
+    matrix: str = matrices.DEFAULT_MATRIX
+    mode: Mode | None = None
+    targets: list[str] = field(default_factory=list)
+    only: Selection = field(default_factory=dict)
+
+    @classmethod
+    def from_options(
+        cls,
+        matrix: str,
+        virtual: bool,
+        hardware: bool,
+        vendors: list[str] | None,
+        targets: list[str] | None,
+        only: list[str] | None,
+    ) -> "Request":
+        selection = parse_settings("--only", only or [])
+        for vendor in (word for words in vendors or [] for word in words.split(",")):
+            selection.setdefault("vendor", []).append(parse_value("vendor", vendor))
+        if "machine" in selection:
+            selection["machine"] = [matrices.machine_source(str(m)) for m in selection["machine"]]
+        if hardware and (virtual or "machine" in selection):
+            other = "--virtual" if virtual else "--only machine, which names a virtual machine"
+            raise UsageError(f"--hardware cannot be combined with {other}")
+        names = [*(targets or []), *map(str, selection.pop("target", []))]
+        mode: Mode | None = "virtual" if virtual or "machine" in selection else None
+        return cls(
+            matrix,
+            "hardware" if hardware else mode,
+            list(dict.fromkeys(map(matrices.target_name, names))),
+            selection,
+        )
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A group, and its GPUs: a virtual `machine`, or ones that were `found`."""
+
+    group: Group
+    machine: Machine | None = None
+    machine_source: str | None = None
+    found: Gpus | None = None
+    refusal: tuple[Outcome, str] | None = None
+
+    @property
+    def virtual(self) -> bool:
+        return self.found is None or self.found.virtual
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    request: Request
+    matrix: Matrix
+    placements: list[Placement]
+    found: dict[str, Gpus]
+    notes: list[str]
+
+    def where(self) -> Iterator[str]:
+        """For each vendor, a sentence on which GPUs are used."""
+        for vendor in dict.fromkeys(p.group.environment.vendor for p in self.placements):
+            if gpus := self.found.get(vendor):
+                kind = "virtual GPUs, rehearsing hardware" if gpus.virtual else "hardware"
+                names = ", ".join(card.name for card in testable_cards(gpus).values())
+                yield f"{vendor}: {kind} ({names}; {gpus.platform})"
+            else:
+                why = "" if self.request.mode else ", because no real one was found"
+                yield f"{vendor}: virtual GPUs{why}"
+
+
+def make_plan(request: Request) -> RunPlan:
+    matrix, machines = matrices.load_matrix(request.matrix), Machines()
+    _check_machines_suit_vendors(request.only, machines)
+    points = matrices.narrowed(matrix.points(request.targets), request.only, machines)
+    points, notes = _without_missing_targets(points, request)
+    found = _find_gpus(points, request, notes)
+    if found and "vendor" not in request.only:
+        points = [point for point in points if point["vendor"] in found]
+    if "platform" not in request.only:
+        points += on_own_platform(points, found, matrix.exclusions(explicit=bool(request.targets)))
+    placements = _place(points, found, machines)
+    if not placements:
+        raise CannotRunError("no cell is left: check --only, and the matrix's exclusions")
+    return RunPlan(request, matrix, placements, found, notes)
+
+
+def _check_machines_suit_vendors(only: Selection, machines: Machines) -> None:
+    for machine in (machines[str(source)] for source in only.get("machine", [])):
+        if machine.vendor not in only.get("vendor", [machine.vendor]):
+            raise UsageError(
+                f"{machine.name} is a {machine.vendor} machine, not {only['vendor'][0]}"
+            )
+
+
+def _without_missing_targets(
+    points: list[Point], request: Request
+) -> tuple[list[Point], list[str]]:
+    notes = []
+    for target in dict.fromkeys(str(point["target"]) for point in points):
+        spec = registry.resolve(target)
+        vendors = {str(point["vendor"]) for point in points if point["target"] == target}
+        if request.mode == "virtual" and all(map(spec.needs_hardware_for, vendors)):
+            continue  # installing it would not help, and its cases will say why
+        if reason := spec.missing():
+            if request.targets or target not in registry.builtin_names():
+                raise CannotRunError(reason)
+            notes.append(f"left out, because {reason}")
+            points = [point for point in points if point["target"] != target]
+    if notes and not points:
+        raise CannotRunError("; ".join(notes))
+    return points, notes
+
+
+def _find_gpus(points: list[Point], request: Request, notes: list[str]) -> dict[str, Gpus]:
+    if request.mode == "virtual" or not points:
+        return {}
+    answers = discover_each(dict.fromkeys(str(point["vendor"]) for point in points))
+    found = {vendor: gpus for vendor, gpus in answers.items() if gpus.cards}
+    absent = [f"{v}: {gpus.unavailable}" for v, gpus in answers.items() if v not in found]
+    if request.mode == "hardware" and absent and (not found or "vendor" in request.only):
+        raise CannotRunError(f"no GPU was found ({'; '.join(absent)}); --virtual needs none")
+    # A driver that is there and does not start must not pass for a machine without one.
+    notes += [f"no GPU from {why}" for why in absent if not why.endswith(NOT_FOUND)]
+    return found
+
+
+def on_own_platform(
+    points: list[Point], found: dict[str, Gpus], exclusions: list[Selection]
+) -> list[Point]:
+    """A real machine cannot change its platform, so it tries each device count on its own."""
+    platforms = {point["platform"] for point in points}
+    moved = [
+        point | {"platform": gpus.platform}
+        for gpus in found.values()
+        for point in points
+        if point["vendor"] == gpus.vendor
+        and gpus.platform in platforms
+        and int(point["devices"]) <= len(testable_cards(gpus))
+    ]
+    return [p for p in moved if not any(matrices.covers(rule, p) for rule in exclusions)]
+
+
+def _place(points: list[Point], found: dict[str, Gpus], machines: Machines) -> list[Placement]:
+    cells: dict[tuple[str, Cell], dict[Cell, None]] = {}
+    sources: dict[str | None, str] = {}
+    for point in points:
+        source = str(point["machine"])
+        name = None if point["vendor"] in found else machines[source].name
+        if name and machines[sources.setdefault(name, source)] != machines[source]:
+            raise UsageError(f"{sources[name]} and {source} are both named {name!r}; rename one")
+        cell = Cell.from_axes({**point, "machine": name})
+        if cell.exists:
+            cells.setdefault((str(point["target"]), cell.using()), {})[cell] = None
+    placements = []
+    for (target, environment), members in cells.items():
+        spec, gpus = registry.resolve(target), found.get(environment.vendor)
+        chosen = sources.get(environment.machine)
+        lack = spec.cannot_run(environment.vendor, virtual=gpus is None or gpus.virtual)
+        placements.append(
+            Placement(
+                Group(target, tuple(members), spec.kind),
+                machines[chosen] if chosen else None,
+                chosen,
+                gpus,
+                refusal(environment, gpus, lack),
+            )
+        )
+    return placements
+
+
+def refusal(cell: Cell, gpus: Gpus | None, cannot_run: str | None) -> tuple[Outcome, str] | None:
+    if (cell.vendor, cell.platform) == ("rocm", "wsl") and cell.devices > 1:
+        return "unsupported", "ROCm under WSL supports one GPU"
+    if cannot_run:
+        return "not-run", cannot_run
+    if gpus and cell.platform != gpus.platform:
+        return "not-run", f"needs {cell.platform}, and this machine runs {gpus.platform}"
+    if gpus and cell.devices > (count := len(testable_cards(gpus))):
+        return "not-run", f"needs {cell.devices} GPUs, and this machine has {count}"
+    return None
+
+
+def has_company(machine: Machine, devices: int) -> bool:
+    """Whether the profile puts a display or a neighbour on a card that is in use."""
+    cards = (*machine.display, *(machine.neighbour.cards if machine.neighbour else ()))
+    return any(card < devices for card in cards)
+
+
+def check_requirements(plan: RunPlan, required: Selection) -> None:
+    """A real machine answers for its own cards and platform, and the plan for all else."""
+    runnable = [placement for placement in plan.placements if not placement.refusal]
+    offered = [
+        {"target": placement.group.target, **cell.axes()}
+        for placement in runnable
+        for cell in placement.group.cells
+    ]
+    machine = []
+    for gpus in plan.found.values():
+        count = len(testable_cards(gpus))
+        offered += [{"devices": number} for number in range(1, count + 1)]
+        machine.append(f"{counted(count, gpus.vendor + ' GPU')} under {gpus.platform}")
+    for axis, values in required.items():
+        for value in values:
+            if not any(cell.get(axis) == value for cell in offered):
+                why = f"this machine has {' and '.join(machine)}" if machine else "no cell has it"
+                raise CannotRunError(f"--require {axis}={spell(value)} is not met: {why}")

@@ -1,0 +1,1 @@
+"""Inside a pytest process. A run starts dozens, so these stay clear of pydantic, rich and typer."""

@@ -1,0 +1,104 @@
+"""What the runner tells a worker process, and how the worker answers.
+
+The answer is a file of JSON lines per process. A file outlives a crash, needs no reader to keep
+up with it, and works the same under xdist and on Windows.
+"""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vramlab.runner.cell import Cell, Group
+
+EXIT_CANNOT_RECORD = 74  # EX_IOERR
+Event = dict[str, Any]
+
+
+@dataclass
+class Worker:
+    """The `worker` fixture: what a test may know about the process that runs it."""
+
+    seed: int = 0
+    depth: str = "quick"
+    duration_s: float = 60.0
+    virtual: bool = True
+    exact: bool = True
+    """The ledger, race detection and fault injection may be used."""
+    allow_shared: bool = False
+    exclusive: bool | None = True
+    """No display and no other process is on a leased card. None if SMI cannot tell."""
+    retired: bool = False
+
+    def retire(self) -> None:
+        """Run no further case in this process, because its driver is spoiled."""
+        self.retired = True
+
+
+@dataclass(frozen=True)
+class Assignment:
+    groups: tuple[Group, ...]
+    worker: Worker
+    time_limit_s: float
+    start_up_limit_s: float
+    test_globs: list[str] = field(default_factory=list)
+    list_only: bool = False
+    # This process takes a group's sorted cases from `shard_starts[id]` on, in steps of the count.
+    shard_count: int = 1
+    shard_starts: dict[str, int] = field(default_factory=dict)
+    # None until the runner knows the cases: then the worker runs all that can share a process.
+    case_ids: list[str] | None = None
+    parent_pid: int | None = None
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(dataclasses.asdict(self)), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "Assignment":
+        saved = json.loads(path.read_bytes())
+        saved["worker"] = Worker(**saved["worker"])
+        saved["groups"] = tuple(
+            Group(group["target"], tuple(Cell(**cell) for cell in group["cells"]), group["kind"])
+            for group in saved["groups"]
+        )
+        return cls(**saved)
+
+
+class EventWriter:
+    def __init__(self, folder: Path) -> None:
+        self._file = (folder / f"{os.getpid()}.events").open("ab")
+        self.fault_file = (folder / f"{os.getpid()}.fault").open("ab", buffering=0)
+
+    def write(self, event: str, **fields: Any) -> None:
+        line = json.dumps(
+            {"event": event, **fields}, ensure_ascii=False, skipkeys=True, default=repr
+        )
+        try:
+            self._file.write(line.encode(errors="replace") + b"\n")
+            self._file.flush()
+        except OSError:
+            # A full disk is not the target's fault, so it must not look like a failed case.
+            os._exit(EXIT_CANNOT_RECORD)
+
+
+class EventReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offsets: dict[Path, int] = {}
+
+    def new_events(self) -> list[tuple[str, Event]]:
+        """The whole lines written since the last call, each with the name of its process."""
+        events = []
+        for path in self._folder.glob("*.events"):
+            with path.open("rb") as file:
+                start = file.seek(self._offsets.get(path, 0))
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+            self._offsets[path] = start + len(whole_lines) + len(newline)
+            events += [(path.stem, json.loads(line)) for line in whole_lines.splitlines()]
+        return events
+
+    def fault(self, process: str) -> str:
+        """What faulthandler wrote as that process died."""
+        return (self._folder / f"{process}.fault").read_text(encoding="utf-8", errors="replace")
