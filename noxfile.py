@@ -228,7 +228,7 @@ def ask(python: str, code: str) -> str:
 
 
 def torch_vendor(python: str) -> str:
-    return ask(python, "from vramlab.targets.registry import torch_vendor; print(torch_vendor())")
+    return ask(python, "from vramlab.targets.spec import torch_vendor; print(torch_vendor())")
 
 
 def provide_targets(session: nox.Session, vendor: str, *, with_torch: bool) -> None:

@@ -26,7 +26,7 @@ from vramlab.runner.worker.lifetime import die_with_parent
 from vramlab.runner.worker.reporting import Reporter
 
 if TYPE_CHECKING:
-    from vramlab.targets.registry import TargetSpec
+    from vramlab.targets.spec import TargetSpec
 
 _WORKER = pytest.StashKey[Worker]()
 

@@ -21,7 +21,7 @@ from vramlab.paths import shipped
 from vramlab.reference.offload.pinned import pinned_pool
 from vramlab.targets import reference
 from vramlab.targets.protocols import Setup
-from vramlab.targets.registry import Kind, TargetSpec
+from vramlab.targets.spec import Kind, TargetSpec
 
 PREFIX = "fault:"
 _USUAL_CELL = {

@@ -11,7 +11,7 @@ from vramlab.diagnose.replay.trace import DeviceTrace
 from vramlab.errors import CannotRunError, CommandError, UsageError
 from vramlab.runner.execute.processes import describe_status, process_tree
 from vramlab.runner.plan.discovery import without_masks
-from vramlab.targets.registry import TargetSpec
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import launch, pytorch
 from vramlab.virtual.machines import Machine
 

@@ -6,7 +6,7 @@ from vramlab import gpu
 from vramlab.diagnose.replay.trace import FREE, Request
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.targets.protocols import AllocatorTarget
-from vramlab.targets.registry import TargetSpec
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual.control import Control
 
 COUNTED_CALLS = ("allocate", "free", "reserve", "create", "map", "set_access", "unmap", "release")

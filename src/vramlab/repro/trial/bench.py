@@ -25,7 +25,7 @@ from vramlab.runner.execute.processes import process_tree
 from vramlab.runner.plan import discovery
 from vramlab.runner.plan.planning import has_company
 from vramlab.sizes import GiB
-from vramlab.targets.registry import TargetSpec
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
 from vramlab.virtual.machines import Machine, load_machine
 

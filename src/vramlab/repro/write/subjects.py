@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from vramlab.targets.registry import TargetSpec
+from vramlab.targets.spec import TargetSpec
 
 # By the adapter's factory: the files in parts/targets/ that stand for it.
 _STANDALONE = {

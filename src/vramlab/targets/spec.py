@@ -1,0 +1,107 @@
+"""What a target declares about itself, which can be read without importing it."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import runpy
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any, Literal
+
+from vramlab import gpu
+from vramlab.errors import UsageError, unknown_word
+from vramlab.targets.protocols import Setup
+
+Kind = Literal["allocator", "offloader"]
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    name: str
+    kind: Kind | None  # None for a user's factory, until `find_kind` has seen what it makes
+    factory: str  # module:attribute
+    arguments: tuple[str, ...] = ()  # passed before the Setup
+    packages: tuple[str, ...] = ()  # the first is the one under test
+    environment: Mapping[str, str] = field(default_factory=dict)
+    offers: tuple[str, ...] = ()
+
+    @property
+    def uses_torch(self) -> bool:
+        """A user's factory may import torch, so it gets PyTorch's virtual layer as well."""
+        return "torch" in self.packages or self.kind is None or bool(self.arguments)
+
+    def version(self) -> str | None:
+        return _installed_version(self.packages[0]) if self.packages else None
+
+    def missing(self) -> str | None:
+        """Why the target is not installed, if it is not."""
+        for package in self.packages:
+            if _installed_version(package) is None:
+                return f"{self.name} needs {package}: pip install {package}"
+        return None
+
+    def needs_hardware_for(self, vendor: str) -> bool:
+        return "torch" in self.packages and vendor == "rocm"
+
+    def cannot_run(self, vendor: str, *, virtual: bool = False) -> str | None:
+        if self.needs_hardware_for(vendor) and virtual:
+            return "needs torch's ROCm build and a real card; virtual GPUs run only its CUDA build"
+        if "torch" in self.packages and (built_for := torch_vendor()) != vendor:
+            return f"this build of torch is for {built_for or 'the CPU'}, not for {vendor}"
+        return None
+
+    def open(self, vendor: str) -> Any:
+        """Make the target. The process must have the vendor's GPUs."""
+        driver = gpu.load(vendor)
+        setup = Setup(vendor=vendor, device_count=driver.device_count(), library_path=driver.path)
+        return self._load_factory()(*self.arguments, setup)
+
+    def find_kind(self, vendor: str) -> Kind:
+        if self.kind is not None:
+            return self.kind
+        factory = self._load_factory()
+        if isinstance(factory, type) and (kind := _kind_of(factory)):
+            return kind
+        target = self.open(vendor)
+        if (kind := _kind_of(target)) is None:
+            raise UsageError(f"{self.name} made something with neither allocate and free, nor load")
+        if hasattr(target, "close"):
+            target.close()
+        return kind
+
+    def _load_factory(self) -> Any:
+        module_name, _, attribute = self.factory.partition(":")
+        if self.kind is None and (here := str(Path.cwd())) not in sys.path:
+            sys.path.append(here)
+        module = importlib.import_module(module_name)
+        try:
+            return reduce(getattr, attribute.split("."), module)
+        except AttributeError:
+            public = [name for name in dir(module) if callable(getattr(module, name))]
+            problem = unknown_word("factory", attribute, public)
+            raise UsageError(f"{module.__file__}: {problem}") from None
+
+
+def torch_vendor() -> str | None:
+    """Whose GPUs the installed torch was built for, found without the seconds of importing it."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    build = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    return "rocm" if build.get("hip") else "cuda" if build.get("cuda") else None
+
+
+def _kind_of(target: object) -> Kind | None:
+    if hasattr(target, "load"):
+        return "offloader"
+    return "allocator" if hasattr(target, "allocate") and hasattr(target, "free") else None
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
