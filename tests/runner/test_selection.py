@@ -1,5 +1,6 @@
 """Which cases exist: markers, shards, and what real machines allow."""
 
+import re
 from collections import Counter
 
 MARKED = """
@@ -28,6 +29,30 @@ def test_depth(n): pass
 @pytest.mark.depth("soak")
 def test_soak(worker, case_details):
     case_details["duration_s"] = worker.duration_s
+"""
+OFFERS = """
+import dataclasses
+from vramlab.targets import registry
+
+pytest_plugins = ["vramlab.runner.plugin"]
+resolve = registry.resolve
+registry.resolve = lambda name: dataclasses.replace(resolve(name), offers=("red", "green"))
+"""
+OFFERING = """
+pytestmark = []
+offering = pytest.mark.offering
+
+@offering("blue", "green")
+def test_either(): pass
+
+@offering("blue")
+def test_neither(): pass
+
+@offering("red")
+@pytest.mark.parametrize(
+    "n", [pytest.param(1, marks=offering("green")), pytest.param(2, marks=offering("blue"))]
+)
+def test_each(n): pass
 """
 SAFETY = """
 @pytest.mark.fills
@@ -62,6 +87,13 @@ def test_markers_choose_the_cases(project):
         ("test_two", "driver"): 1,
         ("test_depth[1]", "driver"): 2,
     }
+
+
+def test_offering_asks_for_one_feature_of_each_mark(project):
+    project.write("suite/conftest.py", OFFERS)
+    project.tests(OFFERING)
+    output = project.run("pytest suite --virtual --target driver --collect-only -q", status=0)
+    assert re.findall(r"::(\w+(?:\[\d)?)", output) == ["test_either", "test_each[1"]
 
 
 def test_a_soak_matrix_runs_only_soak_tests_and_a_slip_in_a_marker_fails(project):

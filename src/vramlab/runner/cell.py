@@ -66,11 +66,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Group:
-    """One target in cells that can share a process."""
+    """One target in cells that can share a process, and what chooses its tests."""
 
     target: str
     cells: tuple[Cell, ...]
     kind: str | None = None
+    offers: tuple[str, ...] = ()
 
     @property
     def environment(self) -> Cell:

@@ -141,7 +141,7 @@ class Standalone:
             for on in (True, False)
         )
         cells = tuple(cell for cell in variants if cell.exists)
-        groups = tuple(Group(spec.name, cells, spec.kind) for spec in self._specs)
+        groups = tuple(Group(spec.name, cells, spec.kind, spec.offers) for spec in self._specs)
         return Assignment(groups, worker, defaults.time_limit, defaults.start_up_limit)
 
     @pytest.hookimpl(optionalhook=True)

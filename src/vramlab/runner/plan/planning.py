@@ -179,7 +179,7 @@ def _place(points: list[Point], found: dict[str, Gpus], machines: Machines) -> l
         lack = spec.cannot_run(environment.vendor, virtual=gpus is None or gpus.virtual)
         placements.append(
             Placement(
-                Group(target, tuple(members), spec.kind),
+                Group(target, tuple(members), spec.kind, spec.offers),
                 machines[chosen] if chosen else None,
                 chosen,
                 gpus,

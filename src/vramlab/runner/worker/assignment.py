@@ -59,11 +59,12 @@ class Assignment:
     def load(cls, path: Path) -> "Assignment":
         saved = json.loads(path.read_bytes())
         saved["worker"] = Worker(**saved["worker"])
-        saved["groups"] = tuple(
-            Group(group["target"], tuple(Cell(**cell) for cell in group["cells"]), group["kind"])
-            for group in saved["groups"]
-        )
+        saved["groups"] = tuple(_group(**group) for group in saved["groups"])
         return cls(**saved)
+
+
+def _group(cells: list[dict[str, Any]], offers: list[str], **others: Any) -> Group:
+    return Group(cells=tuple(Cell(**cell) for cell in cells), offers=tuple(offers), **others)
 
 
 class EventWriter:

@@ -20,6 +20,7 @@ MARKERS = (
     "allocator: for every allocator target",
     "offloader: for every offloader target",
     "targets(*names): only for these targets",
+    "offering(*features): only for targets that declare one of these",
     "axes(*names): multiplied by these of current_device, pinned and async",
     "only(**axes): collected only in cells with this value, or one of these values",
     "depth(name): 'full' is left out of quick matrices; 'soak' runs in soak matrices alone",
@@ -129,6 +130,9 @@ class Collector:
         for mark in item.iter_markers("targets"):
             if not any(fnmatchcase(case.group.target, name) for name in mark.args):
                 return False
+        for mark in item.iter_markers("offering"):
+            if not any(feature in case.group.offers for feature in mark.args):
+                return False
         for mark in item.iter_markers("only"):
             for axis, wanted in mark.kwargs.items():
                 values = wanted if isinstance(wanted, tuple | list | set | range) else (wanted,)
@@ -174,7 +178,7 @@ def _label(target: str, cell: Cell) -> str:
 
 def _check_markers(test: pytest.Item) -> None:
     """A slip in a marker would otherwise drop a test from every run, in silence."""
-    if not any(test.get_closest_marker(name) for name in (*_KINDS, "targets")):
+    if not any(test.get_closest_marker(name) for name in (*_KINDS, "targets", "offering")):
         pytest.fail(f"{test.name} needs the marker allocator, offloader or targets", pytrace=False)
     vocabulary = {"axes": TEST_AXES, "only": (*AXES, "async_copies"), "depth": (*_TEST_DEPTHS,)}
     for marker, valid in vocabulary.items():
