@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vramlab.gpu.driver import Driver
-from vramlab.gpu.libraries import already_loaded
+from vramlab.gpu.loaded import already_loaded
 
 _RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "cudart64_13.dll", "cudart64_12.dll")
 

@@ -8,18 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vramlab.gpu.errors import DriverUnavailable
+from vramlab.gpu.loaded import LINUX_NAMES, NAMES, WINDOWS_NAMES, already_loaded
 
 VENDORS = ("cuda", "rocm")
 NOT_FOUND = "was not found"
-
-_LINUX_NAMES = {
-    "cuda": ("libcuda.so.1",),
-    "rocm": ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"),
-}
-_WINDOWS_NAMES = {
-    "cuda": ("nvcuda.dll",),
-    "rocm": ("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
-}
 _A_SYMBOL = {"cuda": "cuInit", "rocm": "hipInit"}
 
 
@@ -29,33 +21,17 @@ def open_library(vendor: str) -> tuple[ctypes.CDLL, str]:
     A copy that is already loaded wins: two HIP runtimes in one process do not know each other's
     pointers.
     """
-    library = _loaded_copy(vendor) or _first_that_loads(vendor)
+    library = already_loaded(*NAMES[vendor]) or _first_that_loads(vendor)
     return library, _path_of(library, _A_SYMBOL[vendor])
 
 
 def is_loaded(vendor: str) -> bool:
-    return _loaded_copy(vendor) is not None
-
-
-def already_loaded(*names: str) -> ctypes.CDLL | None:
-    """The first of these libraries that is in this process, without loading any."""
-    for name in names:
-        if sys.platform == "win32":
-            get_module = ctypes.WinDLL("kernel32").GetModuleHandleW
-            get_module.restype = ctypes.c_void_p
-            if handle := get_module(name):
-                return ctypes.CDLL(name, handle=handle)
-        else:
-            try:
-                return ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
-            except OSError:
-                continue
-    return None
+    return already_loaded(*NAMES[vendor]) is not None
 
 
 def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
     """What to try loading, best first. A bare name stands for the system's own search."""
-    names = (_WINDOWS_NAMES if windows else _LINUX_NAMES)[vendor]
+    names = (WINDOWS_NAMES if windows else LINUX_NAMES)[vendor]
     # torch's ROCm wheel carries a runtime and will load that one, whatever we have loaded.
     bundled = _torch_library_folders() if vendor == "rocm" else []
     for folders in (bundled, [None], _install_folders(vendor, windows=windows)):
@@ -86,16 +62,8 @@ def _install_folders(vendor: str, *, windows: bool) -> list[Path]:
     return [Path(root, "bin" if windows else "lib") for root in roots if root]
 
 
-def _names(vendor: str) -> tuple[str, ...]:
-    return (_WINDOWS_NAMES if sys.platform == "win32" else _LINUX_NAMES)[vendor]
-
-
-def _loaded_copy(vendor: str) -> ctypes.CDLL | None:
-    return already_loaded(*_names(vendor))
-
-
 def _first_that_loads(vendor: str) -> ctypes.CDLL:
-    reason = f"{_names(vendor)[0]} {NOT_FOUND}"
+    reason = f"{NAMES[vendor][0]} {NOT_FOUND}"
     for candidate in candidates(vendor, windows=sys.platform == "win32"):
         try:
             return ctypes.CDLL(candidate)

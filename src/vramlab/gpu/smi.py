@@ -1,4 +1,4 @@
-"""A second witness: NVML or AMD SMI, through the vendors' own Python packages.
+"""A second witness: NVML or AMD SMI, with every failure turned into a gap.
 
 SMI numbers cards in its own order and ignores the visibility variables, so a card is always
 looked up by PCI address. Whatever SMI cannot tell is None, and `gaps` says why.
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vramlab.gpu import host
+from vramlab.gpu.smi_binding import AmdSmi, Nvml
 
 _T = TypeVar("_T")
 
@@ -43,9 +44,9 @@ class Smi:
     def card(self, pci_address: str) -> CardReading:
         return CardReading()
 
-    def _ask(self, what: str, question: Callable[[], _T]) -> _T | None:
+    def _ask(self, what: str, question: Callable[..., _T], *arguments: object) -> _T | None:
         try:
-            return question()
+            return question(*arguments)
         # Packages and libraries of different releases fail in ways that neither declares.
         except Exception as error:
             gap = f"{self.name} does not give {what}: {_one_line(error)}"
@@ -54,71 +55,63 @@ class Smi:
             return None
 
 
-class _Nvml(Smi):
+class _NvidiaSmi(Smi):
     name = "NVML"
 
     def __init__(self) -> None:
         super().__init__()
-        self._nvml: Any = importlib.import_module("pynvml")
-        self._nvml.nvmlInit()
+        self._nvml = Nvml()
 
     def driver_version(self) -> str | None:
-        return self._ask("the driver's version", self._nvml.nvmlSystemGetDriverVersion)
+        return self._ask("the driver's version", self._nvml.driver_version)
 
     def card(self, pci_address: str) -> CardReading:
-        nvml = self._nvml
-        card = self._ask("this card", lambda: nvml.nvmlDeviceGetHandleByPciBusId(pci_address))
-        if card is None:
+        if self._ask("this card", self._nvml.card_handle, pci_address) is None:
             return CardReading()
-        memory = self._ask("memory totals", lambda: nvml.nvmlDeviceGetMemoryInfo(card))
         return CardReading(
-            total_bytes=memory and memory.total,
-            used_bytes=memory and memory.used,
-            processes=self._ask("a process list", lambda: self._processes(card)),
-            drives_display=self._ask(
-                "the display state", lambda: bool(nvml.nvmlDeviceGetDisplayActive(card))
-            ),
+            total_bytes=self._ask("memory totals", self._nvml.total_bytes, pci_address),
+            used_bytes=self._ask("memory totals", self._nvml.used_bytes, pci_address),
+            processes=self._ask("a process list", self._processes, pci_address),
+            drives_display=self._ask("the display state", self._nvml.drives_display, pci_address),
         )
 
-    def _processes(self, card: Any) -> dict[int, int | None]:
+    def _processes(self, pci_address: str) -> dict[int, int | None]:
         # Under WSL the call can succeed and list nobody, while Windows has the card in use.
         if host.platform() == "wsl":
             raise RuntimeError("WSL does not see the processes of Windows")
-        running = self._nvml.nvmlDeviceGetComputeRunningProcesses(card)
-        running += self._nvml.nvmlDeviceGetGraphicsRunningProcesses(card)
-        return {process.pid: process.usedGpuMemory for process in running}
+        computing = self._nvml.processes(pci_address, "Compute")
+        return computing | self._nvml.processes(pci_address, "Graphics")
 
 
-class _AmdSmi(Smi):
+class _RocmSmi(Smi):
     name = "AMD SMI"
 
     def __init__(self) -> None:
         super().__init__()
-        self._amdsmi = _import_amdsmi()
-        self._amdsmi.amdsmi_init()
+        self._smi = AmdSmi()
+        # These two come in structures, whose layout only the package of that ROCm knows.
+        self._package: Any = self._ask("a process list or the driver's version", _start_amdsmi)
 
     def driver_version(self) -> str | None:
-        def first_cards() -> str:
-            card = self._amdsmi.amdsmi_get_processor_handles()[0]
-            return str(self._amdsmi.amdsmi_get_gpu_driver_info(card)["driver_version"])
-
-        return self._ask("the driver's version", first_cards)
+        return self._ask("the driver's version", self._driver_version) if self._package else None
 
     def card(self, pci_address: str) -> CardReading:
-        smi = self._amdsmi
-        card = self._ask("this card", lambda: smi.amdsmi_get_processor_handle_from_bdf(pci_address))
-        if card is None:
+        if self._ask("this card", self._smi.card_handle, pci_address) is None:
             return CardReading()
-        vram = smi.AmdSmiMemoryType.VRAM
         return CardReading(
-            total_bytes=self._ask("totals", lambda: smi.amdsmi_get_gpu_memory_total(card, vram)),
-            used_bytes=self._ask("usage", lambda: smi.amdsmi_get_gpu_memory_usage(card, vram)),
-            processes=self._ask("a process list", lambda: self._processes(card)),
-            drives_display=self._ask("the display state", lambda: _has_display(pci_address)),
+            total_bytes=self._ask("totals", self._smi.total_bytes, pci_address),
+            used_bytes=self._ask("usage", self._smi.used_bytes, pci_address),
+            processes=self._package and self._ask("a process list", self._processes, pci_address),
+            drives_display=self._ask("the display state", _has_display, pci_address),
         )
 
-    def _processes(self, card: Any) -> dict[int, int | None]:
-        running = self._amdsmi.amdsmi_get_gpu_process_list(card)
+    def _driver_version(self) -> str:
+        card = self._package.amdsmi_get_processor_handles()[0]
+        return str(self._package.amdsmi_get_gpu_driver_info(card)["driver_version"])
+
+    def _processes(self, pci_address: str) -> dict[int, int | None]:
+        card = self._package.amdsmi_get_processor_handle_from_bdf(pci_address)
+        running = self._package.amdsmi_get_gpu_process_list(card)
         return {process["pid"]: process["memory_usage"]["vram_mem"] for process in running}
 
 
@@ -126,6 +119,12 @@ def _has_display(pci_address: str) -> bool:
     """AMD SMI has no call for this, but the kernel lists each card's connectors."""
     connectors = Path("/sys/bus/pci/devices", pci_address, "drm").glob("card*/card*-*/enabled")
     return any(connector.read_text().strip() == "enabled" for connector in connectors)
+
+
+def _start_amdsmi() -> Any:
+    package = _import_amdsmi()
+    package.amdsmi_init()
+    return package
 
 
 def _import_amdsmi() -> Any:
@@ -155,7 +154,7 @@ def _one_line(error: Exception) -> str:
 @functools.cache
 def open_smi(vendor: str) -> Smi:
     """The vendor's SMI. Where it cannot start, one that knows nothing and says why."""
-    smi_class = _Nvml if vendor == "cuda" else _AmdSmi
+    smi_class = _NvidiaSmi if vendor == "cuda" else _RocmSmi
     try:
         return smi_class()
     except Exception as error:

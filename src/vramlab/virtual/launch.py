@@ -14,13 +14,14 @@ from urllib.parse import quote, unquote
 
 import vramlab
 from vramlab.errors import CannotRunError, UsageError, unknown_word
+from vramlab.gpu.host import PLATFORMS
+from vramlab.gpu.loaded import already_loaded
 from vramlab.sizes import MiB, TiB, format_size, round_up
 
 if TYPE_CHECKING:
     from vramlab.virtual.machines import Machine
 
 MAX_DEVICES = 8
-PLATFORMS = ("linux", "wsl", "windows")
 CONFIG_VARIABLE = "VRAMLAB_VIRTUAL"
 SOURCE_VARIABLE = "VRAMLAB_VIRTUAL_SOURCE"  # the name or file that `exec` was given
 CORE_LIBRARY = "libvramlab_core.so"
@@ -142,10 +143,8 @@ def _libraries(vendor: str) -> list[Path]:
 
 
 def _real_copy_is_loaded(soname: str) -> bool:
-    try:
-        return not hasattr(ctypes.CDLL(soname, mode=os.RTLD_NOLOAD), "vramlab_read_ledger")
-    except OSError:
-        return False
+    library = already_loaded(soname)
+    return library is not None and not hasattr(library, "vramlab_read_ledger")
 
 
 def _check_request(machine: Machine, devices: int, platform: str, memory_bytes: int | None) -> None:

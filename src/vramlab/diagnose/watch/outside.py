@@ -7,10 +7,11 @@ from typing import Any
 import psutil
 
 from vramlab.diagnose.watch.inject._vramlab_watch import facts
-from vramlab.diagnose.watch.inject._vramlab_watch.cards import AmdSmi, Nvml
+from vramlab.diagnose.watch.inject._vramlab_watch.cards import read_card
 from vramlab.diagnose.watch.inject._vramlab_watch.journal import Journal
 from vramlab.diagnose.watch.windows_side import WindowsSide
 from vramlab.gpu.smi import open_smi
+from vramlab.gpu.smi_binding import AmdSmi, Nvml
 from vramlab.sizes import MiB
 from vramlab.virtual.launch import CONFIG_VARIABLE
 
@@ -23,7 +24,7 @@ class Outside:
         self._journal = journal
         self.virtual = facts.virtual_machine(os.environ.get(CONFIG_VARIABLE))
         # A virtual GPU belongs to one process, and a virtual WSL has no Windows behind it.
-        self._smis = [] if self.virtual else _available_smis()
+        self._smis = {} if self.virtual else _addresses_by_smi()
         self._windows = WindowsSide() if platform == "wsl" and not self.virtual else None
 
     def driver_version(self) -> str | None:
@@ -62,10 +63,10 @@ class Outside:
 
     def _cards(self) -> list[dict[str, Any]]:
         cards = []
-        for smi in self._smis:
-            for address in smi.handles:
+        for smi, addresses in self._smis.items():
+            for address in addresses:
                 with self._journal.noting("SMI did not answer"):
-                    card = {"id": address, **smi.read(address)}
+                    card = {"id": address, **read_card(smi, address)}
                     if "processes" not in card:
                         listed = open_smi(smi.vendor).card(address).processes or {}
                         card["processes"] = {pid: used for pid, used in listed.items() if used}
@@ -73,9 +74,10 @@ class Outside:
         return cards
 
 
-def _available_smis() -> list[Nvml | AmdSmi]:
-    smis: list[Nvml | AmdSmi] = []
+def _addresses_by_smi() -> dict[Nvml | AmdSmi, list[str]]:
+    addresses = {}
     for smi_class in (Nvml, AmdSmi):
         with contextlib.suppress(OSError, AttributeError, ValueError):
-            smis.append(smi_class())
-    return smis
+            smi = smi_class()
+            addresses[smi] = smi.pci_addresses()
+    return addresses

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 
 from . import facts
-from .cards import AmdSmi, Nvml, Runtime
+from .cards import read_card
+from .runtime import Runtime
+from .shared import smi_binding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +22,8 @@ class Sampler:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._runtime = Runtime()
-        self._smi: Nvml | AmdSmi | None = None
+        self._smi: smi_binding.Nvml | smi_binding.AmdSmi | None = None
+        self._smi_addresses: list[str] = []
         self._introduced_torch = False
         self.vendor: str | None = None
         # Sizes by address of what was pinned with cudaHostRegister, which torch does not count.
@@ -33,15 +37,16 @@ class Sampler:
         torch = started_torch()
         if self.vendor is None:
             with self._journal.noting("SMI is not available inside the application"):
-                self._smi = Nvml() if vendor == "cuda" else AmdSmi()
+                self._smi = smi_binding.Nvml() if vendor == "cuda" else smi_binding.AmdSmi()
+                self._smi_addresses = self._smi.pci_addresses()
         if self.vendor is None or (torch and not self._introduced_torch):
             self.vendor, self._introduced_torch = vendor, bool(torch)
             self.introduce()
         cards = self._cards_in_use(vendor, torch)
         for card in cards:
-            if self._smi and card["id"] in self._smi.handles:
+            if card["id"] in self._smi_addresses:
                 with self._journal.noting("SMI did not answer"):
-                    card.update(self._smi.read(card["id"]))
+                    card.update(read_card(self._smi, card["id"]))
             if torch and "device" in card:
                 with self._journal.noting("PyTorch's allocator gives no statistics"):
                     card.update(self._allocator_figures(torch, card["device"], periodic))
@@ -51,13 +56,17 @@ class Sampler:
         torch, packages = started_torch(), facts.packages()
         if torch:
             packages["torch"] = str(torch.__version__)  # with its build, such as +cu128
+        driver_version = None
+        if isinstance(self._smi, smi_binding.Nvml):
+            with contextlib.suppress(OSError):
+                driver_version = self._smi.driver_version()
         self._journal.write(
             "process",
             {
                 "python": sys.version.split()[0],
                 "virtual": facts.virtual_machine(os.environ.get("VRAMLAB_VIRTUAL")),
                 "platform": os.environ.get("VRAMLAB_PLATFORM"),
-                "driver": self._smi and self._smi.driver_version(),
+                "driver": driver_version,
                 "allocator": torch and _backend(torch),
                 "environment": facts.environment(),
                 "packages": packages,
@@ -67,7 +76,7 @@ class Sampler:
     def _cards_in_use(self, vendor: str, torch: Any) -> list[dict[str, Any]]:
         addresses = self._runtime.addresses(vendor, hip_is_started=bool(torch))
         if not addresses:
-            return [{"id": address} for address in (self._smi.handles if self._smi else ())]
+            return [{"id": address} for address in self._smi_addresses]
         devices = [device for device in addresses if self._runtime.has_context(device)]
         return [{"id": addresses[device], "device": device} for device in devices or addresses]
 
