@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from vramlab.axes import ATTRIBUTES, TEST_AXES
 from vramlab.harness import lab
 from vramlab.outcomes import NotRun, Unsupported
-from vramlab.runner.cell import AXES, TEST_AXES
 from vramlab.runner.worker.collection import CASE
 from vramlab.runner.worker.reporting import failure_message
 
@@ -59,7 +59,7 @@ def _verdicts(items, trials):
         verdicts = []
         for item in cases[target, test]:
             its = item.stash[CASE].cell
-            if all(getattr(its, AXES[axis]) in (None, cell[AXES[axis]]) for axis in TEST_AXES):
+            if all(getattr(its, a) in (None, cell[a]) for a in map(ATTRIBUTES.get, TEST_AXES)):
                 verdicts.append(_in_a_fork(item, exact))
                 if verdicts[-1][0] == "failed":
                     break

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from vramlab.runner.cell import AXES, spell
+from vramlab.axes import ATTRIBUTES, spell
 from vramlab.targets.faults import catalogue
 
 SOUND = {"allocator": "reference", "offloader": "reference-offload"}
@@ -25,7 +25,7 @@ def one_of_each_kind():
 
 @pytest.mark.parametrize("fault", one_of_each_kind())
 def test_the_pack_reproduces(desk, fault):
-    cell = {axis: fault.cell[name] for axis, name in AXES.items() if name in fault.cell}
+    cell = {axis: fault.cell[name] for axis, name in ATTRIBUTES.items() if name in fault.cell}
     settings = [word for axis, v in cell.items() for word in ("--only", f"{axis}={spell(v)}")]
     selection = ("--matrix", "full", *settings, "--test", fault.caught_by[0])
     run = desk.vramlab("run", "--virtual", "--target", f"fault:{fault.name}", *selection)

@@ -2,12 +2,14 @@ from pathlib import Path
 
 import pytest
 
+from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import Card, Gpus
 from vramlab.runner.execute.options import parse_shard
 from vramlab.runner.plan import planning
-from vramlab.runner.plan.axes import parse_duration, parse_settings
+from vramlab.runner.plan.durations import parse_duration
 from vramlab.runner.plan.known_failures import KnownFailures
+from vramlab.runner.plan.settings import parse_settings
 from vramlab.runner.schemas import schemas
 from vramlab.targets import registry
 
@@ -136,7 +138,7 @@ def test_a_known_failure_keeps_to_its_versions(versions, installed, applies):
     entry = f"target: x, test: 'a.py::test_b[1]', reason: r, versions: {versions}"
     Path("k.yaml").write_text(f"known_failures: {{{entry}}}")
     known = KnownFailures.load([Path("k.yaml")], {"x": installed})
-    assert bool(known.expected("x", "a.py::test_b[1]", {}, virtual=True)) == applies
+    assert bool(known.judge("x", "a.py::test_b[1]", Cell(), virtual=True, failure="f")) == applies
 
 
 @pytest.fixture

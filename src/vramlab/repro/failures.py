@@ -9,7 +9,7 @@ from vramlab.errors import UsageError
 from vramlab.repro import record
 from vramlab.results.model import Case, Run
 from vramlab.results.text import printable
-from vramlab.runner.cell import matches, names_test
+from vramlab.runner.cases import matches, names_test
 
 _FAILING = ("failed", "known-failure")
 _CHOICES_SHOWN = 8

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
+from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.harness import LABS
 from vramlab.repro import record
@@ -22,7 +23,6 @@ from vramlab.repro.write.script import Program, write_script
 from vramlab.repro.write.subjects import LIBRARY_VARIABLE, subject_of
 from vramlab.repro.write.values import InexpressibleError
 from vramlab.results.model import Run
-from vramlab.runner.cell import Cell
 from vramlab.targets import registry
 from vramlab.virtual import launch
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from vramlab.results.model import Case, CellValues, Gap, MergedRun, Outcome
+from vramlab.results.model import Case, CellValues, Gap, MergedRun, Outcome, PlannedGroup
 from vramlab.results.text import cell_words, counted, gpu_kind
 
 _Item = TypeVar("_Item")
@@ -42,8 +42,8 @@ def verdict(run: MergedRun) -> str:
     return "Nothing failed unexpectedly" if run.ran_anything else "No case ran"
 
 
-def ran_on(cases: Iterable[Case]) -> str:
-    return " and ".join(sorted({gpu_kind(case.virtual) for case in cases})) or "nothing"
+def ran_on(items: Iterable[Case | PlannedGroup]) -> str:
+    return " and ".join(sorted({gpu_kind(item.virtual) for item in items})) or "nothing"
 
 
 def cell_text(cell: CellValues) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from vramlab.axes import AXES, environment_of, spell
 from vramlab.results.findings import grouped
 from vramlab.results.model import (
     BROKEN,
@@ -17,18 +18,18 @@ from vramlab.results.model import (
     Plan,
     PlannedGroup,
     Run,
-    Source,
+    SourceRun,
 )
 from vramlab.results.text import counted
 
-TEST_AXES = ("current_device", "pinned", "async")
+_VALUES_BY_WORD = {spell(value): value for axis in AXES.values() for value in axis.values}
 _GroupKey = tuple[str, bool]
 
 
 def merge(runs: Mapping[str, Run], unreadable: Iterable[str] = ()) -> MergedRun:
     """`runs` are by name. `unreadable` says what was wrong with each run that could not be read."""
     problems = list(unreadable)
-    runs = _without_cells_left_to_others(runs)
+    runs = _drop_delegated_cells(runs)
     planned = grouped((g for run in runs.values() for g in run.plan.groups), _key)
     cases, conflicts = _worst_of_each(runs)
     order = {key: place for place, key in enumerate(planned)}
@@ -66,11 +67,6 @@ def merge(runs: Mapping[str, Run], unreadable: Iterable[str] = ()) -> MergedRun:
     )
 
 
-def environment_of(cell: CellValues) -> CellValues:
-    """The axes that are fixed for a whole process."""
-    return {axis: value for axis, value in cell.items() if axis not in TEST_AXES}
-
-
 def _key(group: PlannedGroup) -> _GroupKey:
     return group.id, group.virtual
 
@@ -79,7 +75,7 @@ def _is_only_a_plan(run: Run) -> bool:
     return not run.started and not run.cases
 
 
-def _without_cells_left_to_others(runs: Mapping[str, Run]) -> dict[str, Run]:
+def _drop_delegated_cells(runs: Mapping[str, Run]) -> dict[str, Run]:
     """A Linux machine's "not-run" for a Windows cell must not hide a Windows runner's silence."""
     beyond = {
         name: {_key(g) for g in run.plan.groups if _is_beyond(g, run.environment.gpus)}
@@ -107,11 +103,8 @@ def _is_beyond(group: PlannedGroup, machines: list[Gpus]) -> bool:
     devices = cell.get("devices", 1)
     if "machine" in cell or not own or not isinstance(devices, int):
         return False
-    return not any(
-        gpus.platform == cell.get("platform")
-        and devices <= (sum(not card.integrated for card in gpus.cards) or len(gpus.cards))
-        for gpus in own
-    )
+    platform = cell.get("platform")
+    return not any(g.platform == platform and devices <= len(g.testable_cards) for g in own)
 
 
 def _worst_of_each(runs: Mapping[str, Run]) -> tuple[list[Case], int]:
@@ -144,7 +137,7 @@ def _missing_cases(group: PlannedGroup, cases: list[Case]) -> Iterator[Gap]:
     for settings, ids in grouped(absent, lambda i: i.rpartition(f"@{group.id}")[2]).items():
         cell = environment_of(group.cells[0]) if group.cells else {}
         for axis, _, word in (setting.partition("=") for setting in settings.split(",")[1:]):
-            cell[axis] = {"on": True, "off": False}.get(word, word)
+            cell[axis] = _VALUES_BY_WORD.get(word, word)
         yield Gap(target=group.target, virtual=group.virtual, cell=cell, case_ids=ids)
 
 
@@ -182,12 +175,12 @@ def _disagreements(cases: list[Case]) -> list[Disagreement]:
     ]
 
 
-def _sources(name: str, run: Run) -> list[Source]:
+def _sources(name: str, run: Run) -> list[SourceRun]:
     if isinstance(run, MergedRun):
         return run.sources
     if _is_only_a_plan(run):
         return []
-    source = Source(
+    source = SourceRun(
         name=name,
         complete=run.complete,
         shard=run.plan.shard,
@@ -199,11 +192,11 @@ def _sources(name: str, run: Run) -> list[Source]:
     return [source]
 
 
-def target_versions(sources: Iterable[Source], target: str) -> list[str]:
+def target_versions(sources: Iterable[SourceRun], target: str) -> list[str]:
     return sorted({v for source in sources if (v := source.environment.targets.get(target))})
 
 
-def _notes(runs: list[Run], sources: list[Source], conflicts: int) -> list[str]:
+def _notes(runs: list[Run], sources: list[SourceRun], conflicts: int) -> list[str]:
     notes = [note for run in runs for note in run.notes]
     notes += [f"the run {source.name} did not finish" for source in sources if not source.complete]
     if conflicts:

@@ -105,6 +105,12 @@ class Gpus(Record):
     unavailable: str | None = None
     """Why there are no cards."""
 
+    @property
+    def testable_cards(self) -> dict[int, Card]:
+        """Cards by device number. An integrated GPU counts only where there is no other kind."""
+        cards = dict(enumerate(self.cards))
+        return {number: card for number, card in cards.items() if not card.integrated} or cards
+
 
 class Environment(Record):
     system: str = ""
@@ -137,7 +143,7 @@ class Run(Record):
         return any(case.outcome not in SKIPPED for case in self.cases)
 
 
-class Source(Record):
+class SourceRun(Record):
     """One of the runs behind a merged one."""
 
     name: str
@@ -169,7 +175,7 @@ class Disagreement(Record):
 
 
 class MergedRun(Run):
-    sources: list[Source] = []
+    sources: list[SourceRun] = []
     missing: list[Gap] = []
     not_run: list[Gap] = []
     disagreements: list[Disagreement] = []

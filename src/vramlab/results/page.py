@@ -14,11 +14,12 @@ from typing import Any
 
 import jinja2
 
+from vramlab.axes import environment_of
 from vramlab.results.findings import cell_text, findings, gap_rows, ran_on, verdict, web_link
-from vramlab.results.merge import environment_of, target_versions
-from vramlab.results.model import UNEXPECTED, Case, CellValues, MergedRun, Source
+from vramlab.results.merge import target_versions
+from vramlab.results.model import UNEXPECTED, Case, CellValues, MergedRun, SourceRun
 from vramlab.results.store import RENDERING_MARK
-from vramlab.results.text import cell_words, counted, spelled_out
+from vramlab.results.text import GRID_AXES, SHOWN_AXES, cell_words, counted, spelled_out
 from vramlab.virtual import DEFAULT_MACHINES
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -55,7 +56,7 @@ def page_html(run: MergedRun) -> str:
     return f"<!doctype html>\n{RENDERING_MARK}\n{spelled_out(page)}\n"
 
 
-def _gpus_of(source: Source) -> list[str]:
+def _gpus_of(source: SourceRun) -> list[str]:
     names = []
     for gpus in source.environment.gpus:
         if gpus.virtual:
@@ -83,6 +84,7 @@ class _PageData:
         rows = [*map(self._row, self._run.cases), *self._missing_rows()]
         targets = dict.fromkeys(item.target for item in self._run.plan.groups + self._run.cases)
         return {
+            "axes": SHOWN_AXES,
             "rows": rows,
             "texts": [_shown(text) for text in self._texts],
             "cells": [_cell(dict(cell)) for cell in self._cells],
@@ -151,14 +153,13 @@ def _cell(cell: CellValues) -> dict[str, Any]:
     is_default = cell.get("machine") == DEFAULT_MACHINES.get(vendor)
     twin = {axis: value for axis, value in cell.items() if axis != "machine" or not is_default}
     environment = environment_of(twin)
-    order = ("machine", "platform", "devices")
     return {
         "label": spelled_out(cell_text(cell)),
         "words": cell_words(cell),
         "vendor": vendor,
-        "row": cell_text({axis: environment[axis] for axis in order if axis in environment}),
+        "row": cell_text({axis: environment[axis] for axis in GRID_AXES if axis in environment}),
         "within": cell_text({a: value for a, value in twin.items() if a not in environment}),
-        "order": [str(environment.get(axis, "")) for axis in order],
+        "order": [str(environment.get(axis, "")) for axis in GRID_AXES],
     }
 
 

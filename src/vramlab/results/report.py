@@ -12,7 +12,7 @@ from vramlab.errors import UsageError
 from vramlab.results import store
 from vramlab.results.compatibility import compatibility_markdown
 from vramlab.results.findings import findings, gap_rows, ran_on, verdict
-from vramlab.results.model import UNEXPECTED, MergedRun, Run, tally
+from vramlab.results.model import UNEXPECTED, MergedRun, Run
 from vramlab.results.page import page_html
 from vramlab.results.summary import summary_markdown
 from vramlab.results.terminal import outcome_counts
@@ -135,6 +135,5 @@ def print_report(console: Console, run: MergedRun) -> None:
             if len(lines) > _LINES_SHOWN:
                 console.print(f"  and {len(lines) - _LINES_SHOWN} more in {store.PAGE}")
             console.print()
-    counts = outcome_counts(tally(run.cases)) or Text("no cases")
     context = f" on {ran_on(run.cases)}, from {counted(len(run.sources), 'run')}"
-    console.print(Text.assemble((f"{verdict(run)}: ", "bold"), counts, context))
+    console.print(Text.assemble((f"{verdict(run)}: ", "bold"), outcome_counts(run.cases), context))

@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vramlab.results.findings import findings, grouped
+from vramlab.results.findings import cell_text, findings, grouped, ran_on
 from vramlab.results.model import SKIPPED, Case, CellValues, Outcome, PlannedGroup, Run, tally
-from vramlab.results.text import cell_words, counted, gpu_kind, printable
+from vramlab.results.text import GRID_AXES, counted, printable
 
 _LOOKS: dict[Outcome, tuple[str, str]] = {
     "passed": ("passed", "green"),
@@ -39,16 +40,14 @@ def make_console(*, stderr: bool = False) -> Console:
     return console
 
 
-def outcome_counts(counts: Counter[Outcome]) -> Text:
-    return Text(", ").join(
-        Text(f"{counts[outcome]} {word}", style)
-        for outcome, (word, style) in _LOOKS.items()
-        if counts[outcome]
-    )
+def outcome_counts(cases: Iterable[Case]) -> Text:
+    counts = tally(cases)
+    parts = [Text(f"{counts[o]} {word}", style) for o, (word, style) in _LOOKS.items() if counts[o]]
+    return Text(", ").join(parts) or Text("no cases")
 
 
 def cell_label(cell: CellValues) -> str:
-    return printable(", ".join(cell_words(cell).values()))
+    return printable(cell_text(cell))
 
 
 def print_run(console: Console, run: Run, program: str = "vramlab") -> None:
@@ -65,9 +64,8 @@ def print_run(console: Console, run: Run, program: str = "vramlab") -> None:
         unfinished = sum(not group.finished for group in run.plan.groups)
         summary = f"INCOMPLETE: {unfinished} of {len(run.plan.groups)} groups did not finish"
         console.print(summary, style="bold red")
-    kinds = {gpu_kind(group.virtual) for group in run.plan.groups}
-    context = f" on {' and '.join(sorted(kinds))} in {run.duration_s:.1f} s, seed {run.seed}"
-    console.print((outcome_counts(tally(run.cases)) or Text("no cases")) + context)
+    context = f" on {ran_on(run.plan.groups)} in {run.duration_s:.1f} s, seed {run.seed}"
+    console.print(outcome_counts(run.cases) + context)
 
 
 def _machine_title(group: PlannedGroup) -> str:
@@ -77,7 +75,8 @@ def _machine_title(group: PlannedGroup) -> str:
 
 
 def _column_title(group: PlannedGroup) -> str:
-    return cell_label({axis: group.cells[0][axis] for axis in ("platform", "devices")})
+    cell = group.cells[0]
+    return cell_label({a: cell[a] for a in GRID_AXES if a in cell and a != "machine"})
 
 
 def _print_grids(console: Console, run: Run) -> None:
@@ -98,7 +97,7 @@ def _print_grids(console: Console, run: Run) -> None:
 
 def _box(group: PlannedGroup, cases: list[Case]) -> Text:
     ran = [case for case in cases if case.outcome not in SKIPPED]
-    text = outcome_counts(tally(ran or cases))
+    text = outcome_counts(ran or cases) if cases else None
     if not group.finished:
         return Text(", ").join(filter(None, (text, Text("unfinished", "bold red"))))
     return text or Text("no cases", "dim")

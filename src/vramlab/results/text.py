@@ -2,8 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+
+from vramlab.axes import AXES, PROCESS_AXES
+
+# From the broadest to the finest, as grids and filters have them.
+SHOWN_AXES = tuple(dict.fromkeys(("vendor", "machine", "platform", *AXES)))
+# What tells one vendor's processes apart.
+GRID_AXES = tuple(axis for axis in SHOWN_AXES if axis in PROCESS_AXES and axis != "vendor")
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*:):", re.MULTILINE)
@@ -36,10 +42,5 @@ def counted(number: int, noun: str) -> str:
 
 def cell_words(cell: Mapping[str, bool | int | str]) -> dict[str, str]:
     """Each axis's value in words that need no axis name beside them."""
-    phrases: dict[str, Callable[[Any], str]] = {
-        "devices": lambda count: counted(count, "GPU"),
-        "current_device": lambda which: f"{which} current",
-        "pinned": lambda on: "pinned" if on else "pageable",
-        "async": lambda on: "async" if on else "blocking",
-    }
+    phrases = {name: axis.phrase or axis.label for name, axis in AXES.items()}
     return {axis: phrases.get(axis, str)(value) for axis, value in cell.items()}

@@ -11,14 +11,16 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from vramlab.axes import Platform, Vendor, spell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.paths import shipped
 from vramlab.results.model import Card, Gpus, Plan, PlannedGroup, Run
-from vramlab.runner.cell import Cell, group_id, spell
+from vramlab.runner.cases import Group
 from vramlab.runner.plan import matrix as matrices
 from vramlab.runner.plan import planning
-from vramlab.runner.plan.axes import Duration, Platform, Selection, Vendor
+from vramlab.runner.plan.durations import Duration
 from vramlab.runner.plan.planning import Request
+from vramlab.runner.plan.settings import Selection
 from vramlab.userfiles import UserModel, load_file
 
 # GitHub's limits.
@@ -162,7 +164,8 @@ def _jobs(duty: Duty, required: list[str]) -> Iterator[dict[str, Any]]:
     if not runner.virtual:
         required = [f"devices={runner.devices}", f"platform={runner.platform}", *required]
     words += [word for setting in required for word in ("--require", setting)]
-    words += ["--allow-shared"] * runner.allow_shared
+    if runner.allow_shared:
+        words.append("--allow-shared")
     usual = (
         "" if runner.virtual else f"{_CONTAINER_OPTIONS[str(runner.vendor)]} {_SHARED_WITH_HOST}"
     )
@@ -199,22 +202,16 @@ def _expected_groups(duty: Duty) -> list[PlannedGroup]:
     targets = [_known_spelling(target) for target in request.targets]
     points = matrices.narrowed(matrix.points(targets), request.only, machines)
     gpus = None if runner.virtual else _declared_gpus(runner)
-    if gpus and "platform" not in request.only:
-        exclusions = matrix.exclusions(explicit=bool(targets))
-        points += planning.on_own_platform(points, {gpus.vendor: gpus}, exclusions)
-    cells: dict[str, tuple[str, dict[Cell, None]]] = {}
-    for point in points:
-        machine = None if gpus else machines[str(point["machine"])].name
-        cell, target = Cell.from_axes({**point, "machine": machine}), str(point["target"])
-        refusal = planning.refusal(cell, gpus, None)
-        if cell.exists and not (refusal and refusal[0] == "not-run"):
-            cells.setdefault(group_id(target, cell.using()), (target, {}))[1][cell] = None
-    if not cells:
+    found = {gpus.vendor: gpus} if gpus else {}
+    points += planning.on_own_platform(points, found, matrix, request)
+    groups = []
+    for (target, environment), cells in planning.group_cells(points, found, machines).items():
+        refusal = planning.refusal(environment, gpus, None)
+        if not refusal or refusal[0] != "not-run":
+            groups.append(planning.planned_group(Group(target, cells), virtual=not gpus))
+    if not groups:
         raise UsageError(f"the matrix {request.matrix} has no cell that it can run")
-    return [
-        PlannedGroup(id=name, target=target, virtual=not gpus, cells=[c.axes() for c in members])
-        for name, (target, members) in cells.items()
-    ]
+    return groups
 
 
 def _known_spelling(target: str) -> str:

@@ -11,15 +11,16 @@ Under `vramlab run` the runner passes an assignment. Under plain pytest the opti
 one environment, and `vramlab.runner.standalone` does the runner's part.
 """
 
+import functools
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from vramlab.axes import AXES, PROCESS_AXES, Cell
 from vramlab.errors import CommandError
 from vramlab.outcomes import NotRun, Unsupported
-from vramlab.runner.cell import Cell
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, MARKERS, Collector
 from vramlab.runner.worker.lifetime import die_with_parent
@@ -29,17 +30,22 @@ if TYPE_CHECKING:
     from vramlab.targets.spec import TargetSpec
 
 _WORKER = pytest.StashKey[Worker]()
+_AXIS_HELP = {
+    "vendor": "cuda or rocm; default: whichever has a GPU, or else cuda",
+    "machine": "a virtual machine's name or file",
+    "devices": "default: 2, or 1 where there is only one",
+    "platform": "linux, wsl or windows, for virtual GPUs",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("vramlab").addoption
     add("--target", action="append", default=[], help="default: the two reference targets")
-    add("--vendor", help="cuda or rocm; default: whichever has a GPU, or else cuda")
     add("--virtual", action="store_true", help="use virtual GPUs even if there are real ones")
     add("--hardware", action="store_true", help="use the GPUs found, and stop if there are none")
-    add("--machine", help="a virtual machine's name or file")
-    add("--devices", type=int, help="default: 2, or 1 where there is only one")
-    add("--platform", help="linux, wsl or windows, for virtual GPUs")
+    for axis in PROCESS_AXES:
+        meaning = _AXIS_HELP.get(axis, AXES[axis].description)
+        add(f"--{axis.replace('_', '-')}", type=int if axis == "devices" else str, help=meaning)
     add("--depth", choices=("quick", "full", "soak"), default="quick")
     add("--duration", default="60s", help="how long each soak test lasts")
     add("--seed", type=int, default=0)
@@ -87,15 +93,21 @@ def _suite_root(config: pytest.Config) -> Path:
     return config.rootpath.resolve()
 
 
-def _find_kinds(collector: Collector) -> None:
-    """A user's factory shows its kind only once it has been called, which takes GPUs."""
+@functools.cache
+def _spec(target: str) -> "TargetSpec":
+    """Only on demand: a process that merely lists cases needs none, and some are slow to find."""
     from vramlab.targets.registry import resolve
 
+    return resolve(target)
+
+
+def _find_kinds(collector: Collector) -> None:
+    """A user's factory shows its kind only once it has been called, which takes GPUs."""
     for group in collector.assignment.groups:
         if collector.kinds[group.target] is not None:
             continue
         try:
-            collector.kinds[group.target] = resolve(group.target).find_kind(group.cells[0].vendor)
+            collector.kinds[group.target] = _spec(group.target).find_kind(group.cells[0].vendor)
         except (Unsupported, NotRun):
             # Each case will get the same answer from the factory, and report it.
             collector.kinds[group.target] = "allocator"
@@ -133,7 +145,7 @@ def pytest_runtest_makereport(
         report.outcome = "skipped"
         report.longrepr = (str(item.path), (item.location[1] or 0) + 1, f"{outcome}: {error}")
     elif report.failed and CASE in item.stash and item.get_closest_marker("exact"):
-        # A target that mishandled an injected fault may stay broken, and fail later cases too.
+        # A target that mishandled an injected failure may stay broken, and fail later cases too.
         item.config.stash[_WORKER].retire()
     return report
 
@@ -148,9 +160,7 @@ def cell(request: pytest.FixtureRequest) -> Cell:
 @pytest.fixture
 def target_spec(request: pytest.FixtureRequest) -> "TargetSpec":
     """The target under test, not yet started."""
-    from vramlab.targets.registry import resolve
-
-    return resolve(request.node.stash[CASE].group.target)
+    return _spec(request.node.stash[CASE].group.target)
 
 
 @pytest.fixture

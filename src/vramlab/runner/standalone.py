@@ -1,6 +1,6 @@
 """The runner's part, for plain `pytest suite/`: one environment, chosen by pytest's options."""
 
-import dataclasses
+import itertools
 import os
 import threading
 from collections.abc import Generator
@@ -9,16 +9,18 @@ from typing import Any
 
 import pytest
 
+from vramlab.axes import AXES, PROCESS_AXES, TEST_AXES, Cell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import Gpus
 from vramlab.results.text import counted
-from vramlab.runner.cell import Cell, Group
 from vramlab.runner.execute.leases import CardLeases
+from vramlab.runner.execute.worker_process import placed_worker
 from vramlab.runner.plan import discovery
-from vramlab.runner.plan.axes import parse_duration, parse_value
+from vramlab.runner.plan.durations import option_seconds
 from vramlab.runner.plan.known_failures import KnownFailures
-from vramlab.runner.plan.matrix import Matrix, machine_source, target_name
-from vramlab.runner.plan.planning import has_company, refusal
+from vramlab.runner.plan.matrix import Matrix, machine_source
+from vramlab.runner.plan.planning import Placement
+from vramlab.runner.plan.settings import parse_value
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, Collector
 from vramlab.runner.worker.reporting import failure_message
@@ -42,21 +44,22 @@ def configure(config: pytest.Config, suite: Path, *, runs_cases: bool) -> Collec
 class Standalone:
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
-        self._specs = [
-            registry.resolve(target_name(name)) for name in option.target or Matrix().targets
-        ]
+        self._specs = [registry.resolve(name) for name in option.target or Matrix().targets]
         for spec in self._specs:
             if reason := spec.missing():
                 raise CannotRunError(reason)
         vendor = option.vendor and str(parse_value("vendor", option.vendor))
-        self._found = self._find_gpus(config, vendor)
-        self._machine = None if self._found else self._choose_machine(vendor)
+        self._found = found = self._find_gpus(config, vendor)
+        self._machine = None if found else self._choose_machine(vendor)
         self._cell = self._choose_cell()
-        self._cards = {}
-        if self._found:
-            cards = discovery.candidates(self._found, self._cell.devices)
-            self._cards = dict(list(cards.items())[: self._cell.devices])
-        self._virtual = self._found is None or self._found.virtual
+        cells = _variants(self._cell)
+        self._placements = [Placement(s, cells, self._machine, found=found) for s in self._specs]
+        for placement in self._placements:
+            if placement.refusal:
+                raise CannotRunError(f"{placement.spec.name}: {placement.refusal[1]}")
+        self._virtual = self._placements[0].virtual
+        cards = discovery.candidates(found, self._cell.devices) if found else {}
+        self._cards = dict(list(cards.items())[: self._cell.devices])
         self._leases = CardLeases(threading.Event(), on_wait=lambda: None)
         self._known_failures = KnownFailures([], {})
         if not option.no_known_failures:
@@ -88,60 +91,39 @@ class Standalone:
         return machine
 
     def _choose_cell(self) -> Cell:
-        option, found, machine = self._option, self._found, self._machine
-        vendor = next(source.vendor for source in (found, machine) if source)
-        platform = option.platform or (found.platform if found else "linux")
-        platform = str(parse_value("platform", platform))
-        most = len(discovery.testable_cards(found)) if found else 2
-        devices = 1 if (vendor, platform) == ("rocm", "wsl") else min(most, 2)
-        if option.devices is not None:
-            devices = int(parse_value("devices", str(option.devices)))
-        cell = Cell(vendor, machine.name if machine else None, devices, platform)
-        for spec in self._specs:
-            lack = spec.cannot_run(vendor, virtual=found is None or found.virtual)
-            if refused := refusal(cell, found, lack):
-                raise CannotRunError(f"{spec.name}: {refused[1]}")
-        return cell
+        found, machine = self._found, self._machine
+        words = {axis: getattr(self._option, axis) for axis in PROCESS_AXES}
+        axes: dict[str, Any] = {"platform": found.platform if found else "linux"}
+        axes |= {
+            a: parse_value(a, str(word)) for a, word in words.items() if word not in (None, "")
+        }
+        axes["vendor"] = next(source.vendor for source in (found, machine) if source)
+        axes["machine"] = machine.name if machine else None
+        most = len(found.testable_cards) if found else 2
+        is_rocm_under_wsl = (axes["vendor"], axes["platform"]) == ("rocm", "wsl")
+        axes.setdefault("devices", 1 if is_rocm_under_wsl else min(most, 2))
+        return Cell.from_axes(axes)
 
     def enter_environment(self) -> None:
         cell = self._cell
         for spec in self._specs:
             os.environ.update(spec.environment)
+        with_torch = self._virtual and any(spec.uses_torch for spec in self._specs)
         if self._machine:
             for mask in os.environ.keys() - discovery.without_masks(os.environ):
                 del os.environ[mask]
-            launch.activate(self._machine, devices=cell.devices, platform=cell.platform)
+            pytorch.start_gpus(self._machine, cell.devices, cell.platform, with_torch=with_torch)
         else:
             os.environ.update(discovery.visibility(cell.vendor, list(self._cards)))
-        if self._virtual and any(spec.uses_torch for spec in self._specs):
-            pytorch.activate()
+            if with_torch:
+                pytorch.activate()
 
     def assignment(self) -> Assignment:
         option, defaults = self._option, Matrix()
-        try:
-            duration_s = parse_duration(option.duration)
-        except ValueError as error:
-            raise UsageError(f"--duration: {error}") from None
-        exclusive = discovery.exclusive(list(self._cards.values()))
-        if self._machine:
-            exclusive = not has_company(self._machine, self._cell.devices)
-        worker = Worker(
-            seed=option.seed,
-            depth=option.depth,
-            duration_s=duration_s,
-            virtual=self._virtual,
-            exact=self._found is None,
-            allow_shared=option.allow_shared,
-            exclusive=exclusive,
-        )
-        variants = (
-            dataclasses.replace(self._cell, current_device=current, pinned=pinned, async_copies=on)
-            for current in ("owner", "other")
-            for pinned in (True, False)
-            for on in (True, False)
-        )
-        cells = tuple(cell for cell in variants if cell.exists)
-        groups = tuple(Group(spec.name, cells, spec.kind, spec.offers) for spec in self._specs)
+        duration_s = option_seconds("--duration", option.duration)
+        worker = Worker(option.seed, option.depth, duration_s, allow_shared=option.allow_shared)
+        worker = placed_worker(worker, self._placements[0], list(self._cards.values()))
+        groups = tuple(placement.group for placement in self._placements)
         return Assignment(groups, worker, defaults.time_limit, defaults.start_up_limit)
 
     @pytest.hookimpl(optionalhook=True)
@@ -181,15 +163,24 @@ class Standalone:
             item.stash[_DID_NOT_PASS] = True
         if case is None or report.skipped:
             return report
-        expected = self._known_failures.expected(
-            case.group.target, case.test, case.cell.axes(), virtual=self._virtual
+        passed = call.when == "teardown" and _DID_NOT_PASS not in item.stash
+        if not (call.excinfo or passed):
+            return report
+        failure = failure_message(call.excinfo.value) if call.excinfo else None
+        entry = self._known_failures.judge(
+            case.group.target, case.test, case.cell, virtual=self._virtual, failure=failure
         )
-        certain = [entry for entry in expected if not entry.seed_dependent]
-        if call.excinfo:
-            message = failure_message(call.excinfo.value)
-            if entry := next((entry for entry in expected if entry.explains(message)), None):
-                report.outcome, report.wasxfail = "skipped", entry.reason
-        elif certain and call.when == "teardown" and _DID_NOT_PASS not in item.stash:
+        if entry and call.excinfo:
+            report.outcome, report.wasxfail = "skipped", entry.reason
+        elif entry:
             report.outcome = "failed"
-            report.longrepr = f"passed although it is a known failure: {certain[0].reason}"
+            report.longrepr = f"passed although it is a known failure: {entry.reason}"
         return report
+
+
+def _variants(environment: Cell) -> tuple[Cell, ...]:
+    cells = (
+        Cell.from_axes(environment.axes() | dict(zip(TEST_AXES, values, strict=True)))
+        for values in itertools.product(*(AXES[axis].values for axis in TEST_AXES))
+    )
+    return tuple(cell for cell in cells if cell.exists)

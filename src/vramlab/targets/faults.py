@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from vramlab.axes import ATTRIBUTES, AXES
 from vramlab.errors import UsageError, unknown_word
 from vramlab.gpu import Driver
 from vramlab.paths import shipped
@@ -24,14 +25,7 @@ from vramlab.targets.protocols import Setup
 from vramlab.targets.spec import Kind, TargetSpec
 
 PREFIX = "fault:"
-_USUAL_CELL = {
-    "vendor": "cuda",
-    "devices": 2,
-    "platform": "linux",
-    "current_device": "owner",
-    "pinned": True,
-    "async_copies": True,
-}
+_USUAL_CELL = {ATTRIBUTES[name]: axis.usual for name, axis in AXES.items() if axis.values}
 
 
 @dataclass(frozen=True)

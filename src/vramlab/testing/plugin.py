@@ -1,13 +1,15 @@
 """Virtual GPUs, the matrix's parameters and a leak check, for any pytest suite.
 
-pytest loads this wherever vramlab is installed, so it does and imports nothing until an option or a
-fixture asks it to.
+pytest loads this wherever vramlab is installed, so it does nothing, and imports only the table of
+axes, until an option or a fixture asks for more.
 """
 
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
+
+from vramlab.axes import AXES
 
 _SETTINGS = {
     "machine": "run on virtual GPUs of this machine (a name or a file)",
@@ -54,13 +56,12 @@ def pytest_report_header(config: pytest.Config) -> str | None:
 
 def _start_virtual_gpus(machine: str, devices: str, platform: str) -> None:
     from vramlab.errors import CommandError
-    from vramlab.virtual import launch, machines, pytorch
+    from vramlab.virtual import machines, pytorch
 
     if not devices.isdecimal():
         raise pytest.UsageError(f"--vramlab-devices takes a number, not {devices!r}")
     try:
-        launch.activate(machines.load_machine(machine), devices=int(devices), platform=platform)
-        pytorch.activate()
+        pytorch.start_gpus(machines.load_machine(machine), int(devices), platform, with_torch=True)
     except CommandError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -71,7 +72,7 @@ def vramlab_devices() -> int:
     return int(_driver().device_count())
 
 
-@pytest.fixture(params=["owner", "other"])
+@pytest.fixture(params=AXES["current_device"].values)
 def vramlab_current_device(request: pytest.FixtureRequest) -> Iterator[int]:
     """Runs a test of device 0 with device 0 current, and again with device 1. Gives the number."""
     driver, device = _driver(), int(request.param == "other")
@@ -81,13 +82,13 @@ def vramlab_current_device(request: pytest.FixtureRequest) -> Iterator[int]:
         yield device
 
 
-@pytest.fixture(params=[True, False], ids=["pinned", "pageable"])
+@pytest.fixture(params=AXES["pinned"].values, ids=AXES["pinned"].label)
 def vramlab_pinned(request: pytest.FixtureRequest) -> bool:
     """Runs a test with True and with False."""
     return bool(request.param)
 
 
-@pytest.fixture(params=[True, False], ids=["async", "blocking"])
+@pytest.fixture(params=AXES["async"].values, ids=AXES["async"].label)
 def vramlab_async(request: pytest.FixtureRequest) -> bool:
     """Runs a test with True and with False."""
     return bool(request.param)

@@ -6,9 +6,13 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vramlab.errors import CannotRunError
 from vramlab.virtual import launch
+
+if TYPE_CHECKING:
+    from vramlab.virtual.machines import Machine
 
 _INJECTED_FOLDER = Path(__file__).absolute().with_name("inject")
 _INJECTED_PACKAGE = "_vramlab_inject"
@@ -35,6 +39,13 @@ def activate() -> None:
             ctypes.CDLL(str(runtime), mode=ctypes.RTLD_GLOBAL)
         _start_injected_package()
     os.environ.update(environment(os.environ))
+
+
+def start_gpus(machine: "Machine", devices: int, platform: str, *, with_torch: bool) -> None:
+    """Put this process on `machine`, before anything loads a GPU library or torch."""
+    launch.activate(machine, devices=devices, platform=platform)
+    if with_torch:
+        activate()
 
 
 def with_injection(env: Mapping[str, str], libraries: list[Path]) -> dict[str, str]:

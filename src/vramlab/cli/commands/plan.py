@@ -35,10 +35,10 @@ def command(
     from vramlab.results import store
     from vramlab.results.terminal import make_console
     from vramlab.runner import fleet
-    from vramlab.runner.plan.axes import parse_settings
     from vramlab.runner.plan.listing import plan_lines
     from vramlab.runner.plan.matrix import DEFAULT_MATRIX
     from vramlab.runner.plan.planning import Request, check_requirements, make_plan
+    from vramlab.runner.plan.settings import parse_settings
 
     if (runners or out) and not github:
         raise UsageError(f"{'--runners' if runners else '--out'} goes with --github")

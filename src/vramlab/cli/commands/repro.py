@@ -80,7 +80,7 @@ def _folder(out: Path) -> Path:
 
 
 def _seconds(duration: str) -> float:
-    from vramlab.runner.plan.axes import parse_duration
+    from vramlab.runner.plan.durations import parse_duration
 
     try:
         return parse_duration(duration)

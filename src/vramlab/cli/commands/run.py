@@ -54,8 +54,9 @@ def command(
 ) -> None:
     """Run the suite on each target in each cell of a matrix."""
     from vramlab.runner.execute.options import RunOptions, parse_shard
-    from vramlab.runner.plan.axes import parse_settings
+    from vramlab.runner.plan.durations import option_seconds
     from vramlab.runner.plan.planning import Request, check_requirements, make_plan
+    from vramlab.runner.plan.settings import parse_settings
 
     if pytest_args and not pytest_args[0].startswith("-"):
         raise UsageError(
@@ -69,7 +70,7 @@ def command(
         processes=1 if processes == 0 else processes,
         strict=strict,
         allow_shared=allow_shared,
-        duration_s=None if duration is None else _seconds(duration),
+        duration_s=None if duration is None else option_seconds("--duration", duration),
         known_failure_files=known_failures or [],
         test_globs=tests or [],
         keyword=keyword,
@@ -81,15 +82,6 @@ def command(
         raise UsageError(f"--duration is for soak tests, and the matrix {matrix} runs none")
     check_requirements(plan, required)
     _run(plan, options)
-
-
-def _seconds(duration: str) -> float:
-    from vramlab.runner.plan.axes import parse_duration
-
-    try:
-        return parse_duration(duration)
-    except ValueError as error:
-        raise UsageError(f"--duration: {error}") from None
 
 
 def _run(plan: "RunPlan", options: "RunOptions") -> None:

@@ -2,8 +2,8 @@
 
 import yaml
 
+from vramlab.axes import Cell, spell
 from vramlab.repro.evidence import Evidence
-from vramlab.runner.cell import Cell, spell
 from vramlab.runner.plan.matrix import DEFAULT_MATRIX, matrix_names
 from vramlab.virtual.machines import Machine, load_machine, machine_names
 

@@ -14,12 +14,12 @@ from typing import Literal, Self
 
 import pydantic
 
+from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.harness import Conditions
 from vramlab.repro import record
 from vramlab.repro.record import Step
 from vramlab.results.model import Case, Gpus, Run
-from vramlab.runner.cell import Cell
 from vramlab.runner.execute import leases
 from vramlab.runner.execute.processes import process_tree
 from vramlab.runner.plan import discovery

@@ -5,8 +5,7 @@ const chosen = { outcomes: new Set(), box: null };
 const FACETS = {
   target: (item) => item.target,
   GPUs: (item) => item.kind,
-  ...Object.fromEntries(["vendor", "machine", "platform", "devices", "current_device", "pinned", "async"]
-    .map((axis) => [axis.replace("_", " "), (item) => item.cell.words[axis]])),
+  ...Object.fromEntries(data.axes.map((axis) => [axis.replaceAll("_", " "), (item) => item.cell.words[axis]])),
 };
 
 const selects = Object.entries(FACETS).flatMap(([name, valueOf]) => {

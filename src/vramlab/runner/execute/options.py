@@ -10,10 +10,10 @@ import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vramlab.axes import Cell, spell
 from vramlab.errors import UsageError
 from vramlab.paths import shipped
 from vramlab.results.model import Gpus, Shard
-from vramlab.runner.cell import Cell
 from vramlab.runner.plan.matrix import DEFAULT_MATRIX
 from vramlab.runner.plan.planning import Placement
 from vramlab.virtual import DEFAULT_MACHINES, launch
@@ -58,13 +58,14 @@ def rerun_command(
     words += ["--vendor", cell.vendor, "--target", placement.group.target]
     if matrix != DEFAULT_MATRIX:
         words += ["--matrix", matrix]
-    settings = [s for s in cell.settings() if not s.startswith(("vendor=", "machine="))]
+    settings = [f"{a}={spell(v)}" for a, v in cell.axes().items() if a not in ("vendor", "machine")]
     if placement.machine_source and not _is_implied(matrix, placement.machine_source, cell):
         settings.insert(0, f"machine={placement.machine_source}")
     words += [word for setting in settings for word in ("--only", setting)]
     words += ["--test", test] if test else []
     words += ["--seed", str(options.seed)]
-    words += ["--strict"] * options.strict + ["--allow-shared"] * options.allow_shared
+    words += ["--strict"] if options.strict else []
+    words += ["--allow-shared"] if options.allow_shared else []
     words += ["--duration", f"{options.duration_s:g}s"] if options.duration_s else []
     for path in options.known_failure_files:
         words += ["--known-failures", str(path)]
@@ -101,7 +102,7 @@ def command_line(words: list[str], *, windows: bool = os.name == "nt") -> str:
         word if re.fullmatch(r"[\w=:./\\-]+", word) else "'" + word.replace("'", "''") + "'"
         for word in words
     ]
-    return "& " * quoted[0].startswith("'") + " ".join(quoted)
+    return " ".join(["&", *quoted] if quoted[0].startswith("'") else quoted)
 
 
 def program() -> str:

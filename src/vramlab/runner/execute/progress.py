@@ -8,10 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from vramlab.results.model import tally
+from vramlab.axes import environment_of
 from vramlab.results.terminal import cell_label, outcome_counts
 from vramlab.results.text import printable
-from vramlab.runner.cell import TEST_AXES
 from vramlab.runner.execute.supervisor import RunState
 
 
@@ -39,13 +38,12 @@ def live_progress(console: Console) -> Iterator[Callable[[RunState], None]]:
         for group in groups:
             if group.finished and group.id not in said and not console.is_terminal:
                 said.add(group.id)
-                cell = {a: value for a, value in group.cells[0].items() if a not in TEST_AXES}
-                counts = outcome_counts(tally(c for c in run.cases if c.group == group.id))
-                heading = f"{printable(group.target)} ({cell_label(cell)}): "
-                console.print(Text(heading) + (counts or Text("no cases")))
+                counts = outcome_counts(c for c in run.cases if c.group == group.id)
+                where = cell_label(environment_of(group.cells[0]))
+                console.print(Text(f"{printable(group.target)} ({where}): ") + counts)
         done = Counter(case.group for case in cases)
         parts = [g.finished or done[g.id] / (state.shares.get(g.id) or 1) for g in groups]
-        counts_so_far = outcome_counts(tally(cases)).plain
+        counts_so_far = outcome_counts(cases).plain if cases else ""
         bar.update(
             task, total=len(groups), completed=sum(parts), description=counts_so_far, refresh=True
         )

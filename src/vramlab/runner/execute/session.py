@@ -1,7 +1,6 @@
 """A whole run: groups side by side, each on its own GPUs, with nothing lost if it ends early."""
 
 import contextlib
-import dataclasses
 import os
 import signal
 import threading
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from vramlab.errors import CannotRunError, UsageError
-from vramlab.results.model import Plan, PlannedGroup, Run
+from vramlab.results.model import Plan, Run
 from vramlab.results.store import Recorder
 from vramlab.runner.execute import leases
 from vramlab.runner.execute.options import RunOptions
@@ -22,13 +21,14 @@ from vramlab.runner.execute.processes import usable_cores
 from vramlab.runner.execute.supervisor import RunState, Supervisor
 from vramlab.runner.execute.worker_process import (
     check_pytest_arguments,
+    placed_worker,
     placement_environment,
     pytest_environment,
 )
 from vramlab.runner.plan import discovery
 from vramlab.runner.plan.environment import describe_environment
 from vramlab.runner.plan.known_failures import KnownFailures
-from vramlab.runner.plan.planning import Placement, RunPlan, has_company
+from vramlab.runner.plan.planning import Placement, RunPlan, planned_group
 from vramlab.runner.worker.assignment import Worker
 from vramlab.virtual import launch
 
@@ -43,18 +43,6 @@ class Ending:
     run: Run
     signal_number: int | None = None
     write_error: OSError | None = None
-
-
-def planned_groups(plan: RunPlan) -> list[PlannedGroup]:
-    return [
-        PlannedGroup(
-            id=placement.group.id,
-            target=placement.group.target,
-            virtual=placement.virtual,
-            cells=[cell.axes() for cell in placement.group.cells],
-        )
-        for placement in plan.placements
-    ]
 
 
 def check_virtual_gpus(plan: RunPlan) -> None:
@@ -77,7 +65,7 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
             matrix=plan.request.matrix,
             depth=plan.matrix.depth,
             shard=options.shard,
-            groups=planned_groups(plan),
+            groups=[planned_group(p.group, virtual=p.virtual) for p in plan.placements],
         ),
         cases=[],
     )
@@ -175,8 +163,7 @@ class _Scheduler:
     def _run_group(self, placement: Placement) -> None:
         cell, environment = placement.group.environment, placement_environment(placement)
         if placement.found is None:
-            shared = placement.machine and has_company(placement.machine, cell.devices)
-            worker = dataclasses.replace(self._worker, exclusive=not shared)
+            worker = placed_worker(self._worker, placement, [])
             Supervisor(self._state, [placement], worker, environment, self._xdist_workers()).run()
             return
         cards = discovery.candidates(placement.found, cell.devices)
@@ -184,12 +171,7 @@ class _Scheduler:
             mask = discovery.visibility(cell.vendor, devices)
             # Asked again, because a neighbour may have arrived since the run began.
             leased = discovery.discover(cell.vendor, os.environ | mask)
-            worker = dataclasses.replace(
-                self._worker,
-                virtual=placement.virtual,
-                exact=False,
-                exclusive=discovery.exclusive(leased.cards),
-            )
+            worker = placed_worker(self._worker, placement, leased.cards)
             Supervisor(self._state, [placement], worker, environment | mask).run()
 
     def _xdist_workers(self) -> int:

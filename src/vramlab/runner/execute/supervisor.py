@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vramlab.axes import Cell
 from vramlab.errors import UsageError
 from vramlab.results.model import Case, Explanation, Shard
 from vramlab.results.store import LOG_HEADING, Recorder, log_path
-from vramlab.runner.cell import Cell, case_id, names_test
+from vramlab.runner.cases import case_id, names_test
 from vramlab.runner.execute.options import RunOptions, rerun_command
 from vramlab.runner.execute.worker_process import Death, WorkerProcess, pytest_command
 from vramlab.runner.plan.known_failures import KnownFailures
@@ -21,6 +22,7 @@ from vramlab.runner.worker.assignment import Assignment, Event, Worker
 
 # A target that dies while it starts would otherwise cost every case a process and a time limit.
 MAX_SET_UP_DEATHS = 3
+_UNEXPECTED_PASS = "passed although it is a known failure; narrow or remove that entry"
 
 
 @dataclass
@@ -206,7 +208,13 @@ class Supervisor:
             ),
             **result,
         )
-        _judge(case, state.known_failures)
+        if case.outcome in ("passed", "failed"):
+            failure = case.message if case.outcome == "failed" else None
+            judge = state.known_failures.judge
+            if entry := judge(target, test, cell, virtual=case.virtual, failure=failure):
+                case.known_failure = Explanation(reason=entry.reason, link=entry.link)
+                case.outcome = "unexpected-pass" if failure is None else "known-failure"
+                case.message = _UNEXPECTED_PASS if failure is None else failure
         state.recorder.case(case)
 
 
@@ -219,20 +227,3 @@ def _unknown_test(glob: str, tests: list[str]) -> str:
 def _shard_start(group_id: str, shard: Shard) -> int:
     """Spreads the groups' remainders. It must not depend on what else this machine has planned."""
     return (zlib.crc32(group_id.encode()) + shard.index) % shard.count
-
-
-def _judge(case: Case, known_failures: KnownFailures) -> None:
-    if case.outcome not in ("passed", "failed"):
-        return
-    for entry in known_failures.expected(case.target, case.test, case.cell, virtual=case.virtual):
-        if case.outcome == "passed":
-            if entry.seed_dependent:
-                continue
-            case.outcome = "unexpected-pass"
-            case.message = "passed although it is a known failure; narrow or remove that entry"
-        elif entry.explains(case.message):
-            case.outcome = "known-failure"
-        else:
-            continue
-        case.known_failure = Explanation(reason=entry.reason, link=entry.link)
-        return

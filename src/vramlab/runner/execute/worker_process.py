@@ -8,16 +8,22 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vramlab.errors import UsageError
+from vramlab.results.model import Card
 from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.processes import describe_status, process_tree
-from vramlab.runner.plan.discovery import without_masks
-from vramlab.runner.plan.planning import Placement
-from vramlab.runner.worker.assignment import EXIT_CANNOT_RECORD, Assignment, Event, EventReader
-from vramlab.targets import registry
+from vramlab.runner.plan.discovery import exclusive, without_masks
+from vramlab.runner.plan.planning import Placement, has_company
+from vramlab.runner.worker.assignment import (
+    EXIT_CANNOT_RECORD,
+    Assignment,
+    Event,
+    EventReader,
+    Worker,
+)
 from vramlab.virtual import launch, pytorch
 
 _POLL_S = 0.05
@@ -49,7 +55,7 @@ def pytest_environment(base: Mapping[str, str]) -> dict[str, str]:
 
 
 def placement_environment(placement: Placement) -> dict[str, str]:
-    cell, spec = placement.group.environment, registry.resolve(placement.group.target)
+    cell, spec = placement.group.environment, placement.spec
     environment = pytest_environment(os.environ) | dict(spec.environment)
     if placement.machine:
         unmasked = without_masks(environment)
@@ -59,6 +65,13 @@ def placement_environment(placement: Placement) -> dict[str, str]:
     if placement.virtual and spec.uses_torch:
         environment = pytorch.environment(environment)
     return environment
+
+
+def placed_worker(worker: Worker, placement: Placement, cards: Sequence[Card]) -> Worker:
+    """`worker`, told what it may do on the placement's machine, or on the `cards` that it got."""
+    machine, devices = placement.machine, placement.group.environment.devices
+    is_alone = not has_company(machine, devices) if machine else exclusive(cards)
+    return replace(worker, virtual=placement.virtual, exact=bool(machine), exclusive=is_alone)
 
 
 def pytest_command(suite: Path) -> list[str]:
@@ -118,7 +131,7 @@ class WorkerProcess:
             log.write(b"\n# the process has ended\n")
             stages = self._stages or {"": (start_up, started_s)}
             return [
-                _death(stage, since_s, status, events.fault(name) if name else "", last_words)
+                _death(stage, since_s, status, events.crash_dump(name) if name else "", last_words)
                 for name, (stage, since_s) in stages.items()
                 if stage["stage"] != "shut-down" or status not in _PYTEST_ENDINGS
             ]
@@ -161,15 +174,15 @@ class WorkerProcess:
             return log.read().decode(errors="replace").strip()
 
 
-def _death(stage: Event, since_s: float, status: int | None, fault: str, log: str) -> Death:
-    if status is None or fault.startswith("Timeout"):
+def _death(stage: Event, since_s: float, status: int | None, dump: str, log: str) -> Death:
+    if status is None or dump.startswith("Timeout"):
         message = f"hung: no result within the limit of {stage['limit_s']:g} s"
-    elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", fault):
+    elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", dump):
         message = f"crashed: {fatal[1]}"
     else:
         message = f"crashed: the process ended with {describe_status(status)}"
         if stage["stage"] == "start-up" and log:
             last_line = log.splitlines()[-1].removeprefix("INTERNALERROR>").strip()
             message = f"could not start: {last_line}"
-    traceback = "\n".join(filter(None, (fault.strip(), f"--- end of the log\n{log}")))
+    traceback = "\n".join(filter(None, (dump.strip(), f"--- end of the log\n{log}")))
     return Death(stage, message, traceback, round(time.monotonic() - since_s, 3))

@@ -55,15 +55,9 @@ def _ask_child(vendor: str, environment: Mapping[str, str] | None) -> dict[str, 
     return {"unavailable": f"probing {vendor} ended with status {child.returncode}: {last_words}"}
 
 
-def testable_cards(gpus: Gpus) -> dict[int, Card]:
-    """Cards by device number. An integrated GPU counts only where there is no other kind."""
-    cards = dict(enumerate(gpus.cards))
-    return {number: card for number, card in cards.items() if not card.integrated} or cards
-
-
 def candidates(gpus: Gpus, count: int) -> dict[int, Card]:
     """The cards to choose `count` from: if that many are free of other users, only those."""
-    cards = testable_cards(gpus)
+    cards = gpus.testable_cards
     unshared = {number: card for number, card in cards.items() if card.exclusive}
     return unshared if len(unshared) >= count else cards
 
@@ -80,7 +74,9 @@ def visibility(
 ) -> dict[str, str]:
     """The variables that show a child only `devices`, out of those that this process sees."""
     # HIP reads CUDA's variable when its own is unset, and PyTorch wants the two to agree.
-    names = ["HIP_VISIBLE_DEVICES"] * (vendor == "rocm") + ["CUDA_VISIBLE_DEVICES"]
+    names = ["CUDA_VISIBLE_DEVICES"]
+    if vendor == "rocm":
+        names.insert(0, "HIP_VISIBLE_DEVICES")
     masks = [inherited[name] for name in names if inherited.get(name)]
     entries = [entry.strip() for entry in masks[0].split(",")] if masks else []
     chosen = ",".join(

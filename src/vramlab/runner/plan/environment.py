@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from vramlab.results.model import Environment, Gpus
 from vramlab.runner.plan.discovery import discover, without_masks
 from vramlab.runner.plan.planning import Placement, RunPlan
-from vramlab.targets import registry
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine, load_machine, machine_names
 
@@ -25,7 +24,7 @@ def package_versions() -> dict[str, str]:
 
 
 def describe_environment(plan: RunPlan) -> Environment:
-    targets = dict.fromkeys(placement.group.target for placement in plan.placements)
+    specs = {placement.spec.name: placement.spec for placement in plan.placements}
     machines = [placement.machine for placement in plan.placements if placement.machine]
     shipped_names = machine_names()
     for gpus in plan.found.values():
@@ -34,7 +33,7 @@ def describe_environment(plan: RunPlan) -> Environment:
         system=platform.platform(),
         python=platform.python_version(),
         packages=package_versions(),
-        targets={target: registry.resolve(target).version() for target in targets},
+        targets={name: spec.version() for name, spec in specs.items()},
         gpus=[*plan.found.values(), *_virtual_gpus(plan.placements)],
         machines={machine.name: machine.model_dump(mode="json") for machine in machines},
     )

@@ -10,9 +10,10 @@ import pydantic
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from vramlab.axes import Cell
 from vramlab.paths import shipped
-from vramlab.runner.cell import AxisValue, matches, names_test
-from vramlab.runner.plan.axes import AxisValues
+from vramlab.runner.cases import matches, names_test
+from vramlab.runner.plan.settings import AxisValues
 from vramlab.userfiles import UserModel, load_file
 
 
@@ -71,8 +72,10 @@ class KnownFailure(UserModel):
         except InvalidVersion:
             return False
 
-    def explains(self, message: str) -> bool:
-        return self.message is None or re.search(self.message, message) is not None
+    def applies_to(self, failure: str | None) -> bool:
+        if failure is None:
+            return not self.seed_dependent
+        return self.message is None or re.search(self.message, failure) is not None
 
 
 class KnownFailureFile(UserModel):
@@ -100,19 +103,22 @@ class KnownFailures:
         ]
         return cls(entries, versions)
 
-    def expected(
-        self, target: str, test: str, cell: Mapping[str, AxisValue], *, virtual: bool
-    ) -> list[KnownFailure]:
-        """The entries that say that this case fails."""
-        return [
-            entry
-            for _, entry in self.entries
-            if entry.names_target(target)
-            and entry.virtual in (None, virtual)
-            and any(names_test(glob, test) for glob in entry.test)
-            and all(cell.get(axis) in values for axis, values in entry.cell.named().items())
-            and entry.covers_version(self.versions.get(target))
-        ]
+    def judge(
+        self, target: str, test: str, cell: Cell, *, virtual: bool, failure: str | None
+    ) -> KnownFailure | None:
+        """The entry that explains the message `failure`, or without one, that a pass refutes."""
+        axes = cell.axes()
+        for _, entry in self.entries:
+            if (
+                entry.names_target(target)
+                and entry.virtual in (None, virtual)
+                and any(names_test(glob, test) for glob in entry.test)
+                and all(axes.get(axis) in values for axis, values in entry.cell.named().items())
+                and entry.covers_version(self.versions.get(target))
+                and entry.applies_to(failure)
+            ):
+                return entry
+        return None
 
     def unmatched(self, tests: Collection[str]) -> list[str]:
         """A warning for each glob, about a target of this run, that names none of `tests`."""

@@ -3,11 +3,11 @@
 import platform
 from collections.abc import Iterator
 
+from vramlab.axes import TEST_AXES, Cell, spell
 from vramlab.results.model import Card, Gpus
 from vramlab.results.terminal import cell_label
 from vramlab.results.text import counted, printable
-from vramlab.runner.cell import TEST_AXES, Cell, spell
-from vramlab.runner.plan.discovery import discover_each, testable_cards
+from vramlab.runner.plan.discovery import discover_each
 from vramlab.runner.plan.environment import discover_virtual, package_versions
 from vramlab.runner.plan.planning import RunPlan
 from vramlab.sizes import format_size
@@ -62,7 +62,7 @@ def _gpu_lines(gpus: Gpus) -> Iterator[str]:
     yield f"  {gpus.vendor}: {kind} under {gpus.platform}"
     yield f"    driver {gpus.driver_version} at {gpus.driver_path}"
     for number, card in enumerate(gpus.cards):
-        use = _use_of(card) if number in testable_cards(gpus) else "integrated, so not used"
+        use = _use_of(card) if number in gpus.testable_cards else "integrated, so not used"
         size = format_size(card.total_bytes)
         yield f"    {number}: {card.name}, {size}, {card.pci_address}: {use}"
     yield from (f"    {gap}" for gap in gpus.smi_gaps)
@@ -71,8 +71,8 @@ def _gpu_lines(gpus: Gpus) -> Iterator[str]:
 def _use_of(card: Card) -> str:
     if card.exclusive:
         return "nothing else uses it"
-    users = ["drives a display"] * bool(card.drives_display)
-    users += ["serves another process"] * bool(card.other_processes)
+    users = ["drives a display"] if card.drives_display else []
+    users += ["serves another process"] if card.other_processes else []
     use = " and ".join(users) or "SMI cannot tell who uses it"
     return f"{use}, so filling and crash-prone tests need --allow-shared"
 

@@ -8,10 +8,11 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
+from vramlab.axes import AXES, AxisValue
 from vramlab.errors import UsageError, unknown_word
 from vramlab.paths import shipped
-from vramlab.runner.cell import AXES, AxisValue
-from vramlab.runner.plan.axes import AxisValues, Duration, Selection, values_field
+from vramlab.runner.plan.durations import Duration
+from vramlab.runner.plan.settings import AxisValues, Selection, values_field
 from vramlab.targets import registry
 from vramlab.userfiles import UserModel, load_file
 from vramlab.virtual import DEFAULT_MACHINES
@@ -25,12 +26,9 @@ DEFAULT_MATRIX = "quick"
 Point = dict[str, AxisValue]
 
 _DEFAULT_AXES: Selection = {
-    "vendor": ["cuda", "rocm"],
-    "devices": [1, 2],
-    "platform": ["linux"],
-    "current_device": ["owner", "other"],
-    "pinned": [True, False],
-    "async": [True, False],
+    name: list(axis.defaults or (axis.values if axis.per_test else [axis.usual]))
+    for name, axis in AXES.items()
+    if axis.usual is not None
 }
 _folder: ContextVar[Path] = ContextVar("folder of the matrix being read")
 

@@ -1,19 +1,22 @@
 """From what the user asked for and what the machine has, to groups of cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+from vramlab.axes import Cell, spell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.gpu.libraries import NOT_FOUND
-from vramlab.results.model import Gpus, Outcome
+from vramlab.results.model import Gpus, Outcome, PlannedGroup
 from vramlab.results.text import counted
-from vramlab.runner.cell import Cell, Group, spell
+from vramlab.runner.cases import Group
 from vramlab.runner.plan import matrix as matrices
-from vramlab.runner.plan.axes import Selection, parse_settings, parse_value
-from vramlab.runner.plan.discovery import discover_each, testable_cards
+from vramlab.runner.plan.discovery import discover_each
 from vramlab.runner.plan.matrix import Machines, Matrix, Point
+from vramlab.runner.plan.settings import Selection, parse_settings, parse_value
 from vramlab.targets import registry
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual.machines import Machine
 
 Mode = Literal["virtual", "hardware"]
@@ -56,13 +59,22 @@ class Request:
 
 @dataclass(frozen=True)
 class Placement:
-    """A group, and its GPUs: a virtual `machine`, or ones that were `found`."""
+    """A target's cells for one process, on a virtual `machine` or on GPUs that were `found`."""
 
-    group: Group
+    spec: TargetSpec
+    cells: tuple[Cell, ...]
     machine: Machine | None = None
     machine_source: str | None = None
     found: Gpus | None = None
-    refusal: tuple[Outcome, str] | None = None
+
+    @cached_property
+    def group(self) -> Group:
+        return Group(self.spec.name, self.cells, self.spec.kind, self.spec.offers)
+
+    @cached_property
+    def refusal(self) -> tuple[Outcome, str] | None:
+        cell = self.group.environment
+        return refusal(cell, self.found, self.spec.cannot_run(cell.vendor, virtual=self.virtual))
 
     @property
     def virtual(self) -> bool:
@@ -82,7 +94,7 @@ class RunPlan:
         for vendor in dict.fromkeys(p.group.environment.vendor for p in self.placements):
             if gpus := self.found.get(vendor):
                 kind = "virtual GPUs, rehearsing hardware" if gpus.virtual else "hardware"
-                names = ", ".join(card.name for card in testable_cards(gpus).values())
+                names = ", ".join(card.name for card in gpus.testable_cards.values())
                 yield f"{vendor}: {kind} ({names}; {gpus.platform})"
             else:
                 why = "" if self.request.mode else ", because no real one was found"
@@ -91,21 +103,25 @@ class RunPlan:
 
 def make_plan(request: Request) -> RunPlan:
     matrix, machines = matrices.load_matrix(request.matrix), Machines()
-    _check_machines_suit_vendors(request.only, machines)
+    _check_vendors(request.only, machines)
     points = matrices.narrowed(matrix.points(request.targets), request.only, machines)
-    points, notes = _without_missing_targets(points, request)
+    specs = {name: registry.resolve(name) for name in dict.fromkeys(map(_target, points))}
+    points, notes = _without_missing_targets(points, specs.values(), request)
     found = _find_gpus(points, request, notes)
     if found and "vendor" not in request.only:
         points = [point for point in points if point["vendor"] in found]
-    if "platform" not in request.only:
-        points += on_own_platform(points, found, matrix.exclusions(explicit=bool(request.targets)))
-    placements = _place(points, found, machines)
+    points += on_own_platform(points, found, matrix, request)
+    placements = _place(points, specs, found, machines)
     if not placements:
         raise CannotRunError("no cell is left: check --only, and the matrix's exclusions")
     return RunPlan(request, matrix, placements, found, notes)
 
 
-def _check_machines_suit_vendors(only: Selection, machines: Machines) -> None:
+def _target(point: Point) -> str:
+    return str(point["target"])
+
+
+def _check_vendors(only: Selection, machines: Machines) -> None:
     for machine in (machines[str(source)] for source in only.get("machine", [])):
         if machine.vendor not in only.get("vendor", [machine.vendor]):
             raise UsageError(
@@ -114,19 +130,18 @@ def _check_machines_suit_vendors(only: Selection, machines: Machines) -> None:
 
 
 def _without_missing_targets(
-    points: list[Point], request: Request
+    points: list[Point], specs: Iterable[TargetSpec], request: Request
 ) -> tuple[list[Point], list[str]]:
     notes = []
-    for target in dict.fromkeys(str(point["target"]) for point in points):
-        spec = registry.resolve(target)
-        vendors = {str(point["vendor"]) for point in points if point["target"] == target}
+    for spec in specs:
+        vendors = {str(point["vendor"]) for point in points if point["target"] == spec.name}
         if request.mode == "virtual" and all(map(spec.needs_hardware_for, vendors)):
             continue  # installing it would not help, and its cases will say why
         if reason := spec.missing():
-            if request.targets or target not in registry.builtin_names():
+            if request.targets or spec.name not in registry.builtin_names():
                 raise CannotRunError(reason)
             notes.append(f"left out, because {reason}")
-            points = [point for point in points if point["target"] != target]
+            points = [point for point in points if point["target"] != spec.name]
     if notes and not points:
         raise CannotRunError("; ".join(notes))
     return points, notes
@@ -146,9 +161,12 @@ def _find_gpus(points: list[Point], request: Request, notes: list[str]) -> dict[
 
 
 def on_own_platform(
-    points: list[Point], found: dict[str, Gpus], exclusions: list[Selection]
+    points: list[Point], found: dict[str, Gpus], matrix: Matrix, request: Request
 ) -> list[Point]:
     """A real machine cannot change its platform, so it tries each device count on its own."""
+    if "platform" in request.only:
+        return []
+    exclusions = matrix.exclusions(explicit=bool(request.targets))
     platforms = {point["platform"] for point in points}
     moved = [
         point | {"platform": gpus.platform}
@@ -156,37 +174,43 @@ def on_own_platform(
         for point in points
         if point["vendor"] == gpus.vendor
         and gpus.platform in platforms
-        and int(point["devices"]) <= len(testable_cards(gpus))
+        and int(point["devices"]) <= len(gpus.testable_cards)
     ]
     return [p for p in moved if not any(matrices.covers(rule, p) for rule in exclusions)]
 
 
-def _place(points: list[Point], found: dict[str, Gpus], machines: Machines) -> list[Placement]:
+def group_cells(
+    points: list[Point], found: dict[str, Gpus], machines: Machines
+) -> dict[tuple[str, Cell], tuple[Cell, ...]]:
+    """The cells that can share a process, by their target and environment."""
     cells: dict[tuple[str, Cell], dict[Cell, None]] = {}
-    sources: dict[str | None, str] = {}
     for point in points:
-        source = str(point["machine"])
-        name = None if point["vendor"] in found else machines[source].name
-        if name and machines[sources.setdefault(name, source)] != machines[source]:
-            raise UsageError(f"{sources[name]} and {source} are both named {name!r}; rename one")
+        name = None if point["vendor"] in found else machines[str(point["machine"])].name
         cell = Cell.from_axes({**point, "machine": name})
         if cell.exists:
-            cells.setdefault((str(point["target"]), cell.using()), {})[cell] = None
+            cells.setdefault((_target(point), cell.using()), {})[cell] = None
+    return {key: tuple(members) for key, members in cells.items()}
+
+
+def _place(
+    points: list[Point], specs: dict[str, TargetSpec], found: dict[str, Gpus], machines: Machines
+) -> list[Placement]:
+    sources: dict[str | None, str] = {}
+    for source in (str(point["machine"]) for point in points if point["vendor"] not in found):
+        name = machines[source].name
+        if machines[sources.setdefault(name, source)] != machines[source]:
+            raise UsageError(f"{sources[name]} and {source} are both named {name!r}; rename one")
     placements = []
-    for (target, environment), members in cells.items():
-        spec, gpus = registry.resolve(target), found.get(environment.vendor)
-        chosen = sources.get(environment.machine)
-        lack = spec.cannot_run(environment.vendor, virtual=gpus is None or gpus.virtual)
-        placements.append(
-            Placement(
-                Group(target, tuple(members), spec.kind, spec.offers),
-                machines[chosen] if chosen else None,
-                chosen,
-                gpus,
-                refusal(environment, gpus, lack),
-            )
-        )
+    for (target, environment), cells in group_cells(points, found, machines).items():
+        chosen, gpus = sources.get(environment.machine), found.get(environment.vendor)
+        machine = machines[chosen] if chosen else None
+        placements.append(Placement(specs[target], cells, machine, chosen, gpus))
     return placements
+
+
+def planned_group(group: Group, *, virtual: bool) -> PlannedGroup:
+    cells = [cell.axes() for cell in group.cells]
+    return PlannedGroup(id=group.id, target=group.target, virtual=virtual, cells=cells)
 
 
 def refusal(cell: Cell, gpus: Gpus | None, cannot_run: str | None) -> tuple[Outcome, str] | None:
@@ -196,7 +220,7 @@ def refusal(cell: Cell, gpus: Gpus | None, cannot_run: str | None) -> tuple[Outc
         return "not-run", cannot_run
     if gpus and cell.platform != gpus.platform:
         return "not-run", f"needs {cell.platform}, and this machine runs {gpus.platform}"
-    if gpus and cell.devices > (count := len(testable_cards(gpus))):
+    if gpus and cell.devices > (count := len(gpus.testable_cards)):
         return "not-run", f"needs {cell.devices} GPUs, and this machine has {count}"
     return None
 
@@ -217,7 +241,7 @@ def check_requirements(plan: RunPlan, required: Selection) -> None:
     ]
     machine = []
     for gpus in plan.found.values():
-        count = len(testable_cards(gpus))
+        count = len(gpus.testable_cards)
         offered += [{"devices": number} for number in range(1, count + 1)]
         machine.append(f"{counted(count, gpus.vendor + ' GPU')} under {gpus.platform}")
     for axis, values in required.items():

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vramlab.runner.cell import Cell, Group
+from vramlab.axes import Cell
+from vramlab.runner.cases import Group
 
 EXIT_CANNOT_RECORD = 74  # EX_IOERR
 Event = dict[str, Any]
@@ -26,7 +27,7 @@ class Worker:
     duration_s: float = 60.0
     virtual: bool = True
     exact: bool = True
-    """The ledger, race detection and fault injection may be used."""
+    """The ledger, race detection and injected failures may be used."""
     allow_shared: bool = False
     exclusive: bool | None = True
     """No display and no other process is on a leased card. None if SMI cannot tell."""
@@ -70,7 +71,7 @@ def _group(cells: list[dict[str, Any]], offers: list[str], **others: Any) -> Gro
 class EventWriter:
     def __init__(self, folder: Path) -> None:
         self._file = (folder / f"{os.getpid()}.events").open("ab")
-        self.fault_file = (folder / f"{os.getpid()}.fault").open("ab", buffering=0)
+        self.crash_dump_file = (folder / f"{os.getpid()}.dump").open("ab", buffering=0)
 
     def write(self, event: str, **fields: Any) -> None:
         line = json.dumps(
@@ -80,7 +81,7 @@ class EventWriter:
             self._file.write(line.encode(errors="replace") + b"\n")
             self._file.flush()
         except OSError:
-            # A full disk is not the target's fault, so it must not look like a failed case.
+            # A full disk is not the target's doing, so it must not look like a failed case.
             os._exit(EXIT_CANNOT_RECORD)
 
 
@@ -100,6 +101,6 @@ class EventReader:
             events += [(path.stem, json.loads(line)) for line in whole_lines.splitlines()]
         return events
 
-    def fault(self, process: str) -> str:
+    def crash_dump(self, process: str) -> str:
         """What faulthandler wrote as that process died."""
-        return (self._folder / f"{process}.fault").read_text(encoding="utf-8", errors="replace")
+        return (self._folder / f"{process}.dump").read_text(encoding="utf-8", errors="replace")

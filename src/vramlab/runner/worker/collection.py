@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,22 +10,22 @@ from typing import Any
 
 import pytest
 
+from vramlab.axes import ATTRIBUTES, TEST_AXES, Cell
 from vramlab.errors import unknown_word
-from vramlab.runner.cell import AXES, TEST_AXES, Cell, Group, case_id, names_test
+from vramlab.runner.cases import Group, case_id, names_test, pytest_id
 from vramlab.runner.worker.assignment import Assignment
-from vramlab.virtual import DEFAULT_MACHINES
 
 MARKERS = (
     "allocator: for every allocator target",
     "offloader: for every offloader target",
     "targets(*names): only for these targets",
     "offering(*features): only for targets that declare one of these",
-    "axes(*names): multiplied by these of current_device, pinned and async",
+    f"axes(*names): multiplied by these of {', '.join(TEST_AXES[:-1])} and {TEST_AXES[-1]}",
     "only(**axes): collected only in cells with this value, or one of these values",
     "depth(name): 'full' is left out of quick matrices; 'soak' runs in soak matrices alone",
-    "exact: needs the virtual driver's ledger, race detection or fault injection",
+    "exact: needs the virtual driver's ledger, race detection or injected failures",
     "fills: fills the card, so a shared card needs --allow-shared",
-    "crash_prone: may fault the GPU, so a shared card needs --allow-shared",
+    "crash_prone: may crash the driver, so a shared card needs --allow-shared",
     "isolated: gets a process to itself",
     "time_limit(seconds): overrides the matrix's limit for one case",
 )
@@ -71,7 +70,7 @@ class Collector:
         places = self._places(frozenset(a for mark in test.iter_markers("axes") for a in mark.args))
         if CASE_FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(CASE_FIXTURE)
-        labels = [_label(group.target, cell) for group, cell in places]
+        labels = [pytest_id(group.target, cell) for group, cell in places]
         metafunc.parametrize(CASE_FIXTURE, places, ids=labels)
 
     def _find_places(self, test_axes: frozenset[str]) -> list[tuple[Group, Cell]]:
@@ -110,7 +109,7 @@ class Collector:
             return False
         group, cell = parameters[CASE_FIXTURE]
         name = item.nodeid.partition("::")[2]
-        name = name[: name.rindex(_label(group.target, cell))]
+        name = name[: name.rindex(pytest_id(group.target, cell))]
         name = name[:-1] if name.endswith("[") else name[:-1] + "]"
         item.stash[CASE] = SuiteCase(group, cell, f"{self.relative(item.path)}::{name}")
         self.tests.add(item.stash[CASE].test)
@@ -136,7 +135,7 @@ class Collector:
         for mark in item.iter_markers("only"):
             for axis, wanted in mark.kwargs.items():
                 values = wanted if isinstance(wanted, tuple | list | set | range) else (wanted,)
-                if getattr(case.cell, AXES.get(axis, axis)) not in values:
+                if getattr(case.cell, ATTRIBUTES.get(axis, axis)) not in values:
                     return False
         kinds = [kind for kind in _KINDS if item.get_closest_marker(kind)]
         return not kinds or self.kinds[case.group.target] in kinds
@@ -161,26 +160,12 @@ def _id(item: pytest.Item) -> str:
     return item.stash[CASE].id
 
 
-def _label(target: str, cell: Cell) -> str:
-    """The pytest id, in words that -k can select."""
-    words = [
-        target,
-        cell.vendor,
-        cell.machine if cell.machine != DEFAULT_MACHINES[cell.vendor] else None,
-        f"{cell.devices}gpu",
-        cell.platform,
-        cell.current_device,
-        {True: "pinned", False: "pageable", None: None}[cell.pinned],
-        {True: "async", False: "blocking", None: None}[cell.async_copies],
-    ]
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", "-".join(filter(None, words)))
-
-
 def _check_markers(test: pytest.Item) -> None:
     """A slip in a marker would otherwise drop a test from every run, in silence."""
     if not any(test.get_closest_marker(name) for name in (*_KINDS, "targets", "offering")):
         pytest.fail(f"{test.name} needs the marker allocator, offloader or targets", pytrace=False)
-    vocabulary = {"axes": TEST_AXES, "only": (*AXES, "async_copies"), "depth": (*_TEST_DEPTHS,)}
+    axis_words = (*ATTRIBUTES, *ATTRIBUTES.values())
+    vocabulary = {"axes": TEST_AXES, "only": axis_words, "depth": (*_TEST_DEPTHS,)}
     for marker, valid in vocabulary.items():
         for mark in test.iter_markers(marker):
             for word in (*mark.args, *mark.kwargs):

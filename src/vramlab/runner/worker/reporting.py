@@ -24,14 +24,14 @@ class Reporter:
         self._assignment = collector.assignment
         self._events = EventWriter(folder)
         self._result: dict[str, Any] = {}
-        faulthandler.enable(self._events.fault_file)
+        faulthandler.enable(self._events.crash_dump_file)
         self._enter("start-up", self._assignment.start_up_limit_s)
 
     def _enter(self, stage: str, limit_s: float, **fields: Any) -> None:
         """Whatever kills the process from here on is blamed on `stage`."""
         self._events.write("stage", stage=stage, limit_s=limit_s, **fields)
         # faulthandler's watchdog is a C thread, so it fires even while a hang holds the GIL.
-        faulthandler.dump_traceback_later(limit_s, exit=True, file=self._events.fault_file)
+        faulthandler.dump_traceback_later(limit_s, exit=True, file=self._events.crash_dump_file)
 
     def cannot_start(self, error: Exception) -> None:
         if isinstance(error, UsageError):
