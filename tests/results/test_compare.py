@@ -48,7 +48,7 @@ def compare(old, new):
 def test_only_what_worked_can_regress(old, new, change):
     comparison = compare(*([case(outcome)] if outcome else [] for outcome in (old, new)))
 
-    assert [found.change for found in comparison.cases] == [change] * bool(change)
+    assert [found.change for found in comparison.cases] == ([change] if change else [])
     assert comparison.regressed == (change == "regressed")
 
 

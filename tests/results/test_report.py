@@ -12,7 +12,7 @@ from vramlab.results.github import annotations
 from vramlab.results.merge import merge
 from vramlab.results.page import plottable
 from vramlab.results.report import find_runs, write_report
-from vramlab.results.store import Recorder, write_results
+from vramlab.results.store import RunWriter, write_results
 from vramlab.results.summary import summary_markdown
 from vramlab.results.text import printable
 
@@ -129,9 +129,9 @@ def test_an_undecodable_path_in_a_message_costs_no_result(make_run, tmp_path):
     message = "cannot open caf\udce9.so"
     run = make_run({"a": "failed"}, message=message, details={"observed": message})
     case = run.cases.pop()
-    recorder = Recorder(run, tmp_path / "run")
-    recorder.case(case)
-    recorder.close(0)
+    writer = RunWriter(run, tmp_path / "run")
+    writer.case(case)
+    writer.close(0)
     report([tmp_path / "run"], tmp_path / "out")
     assert [case.message for case in load_run(tmp_path / "out").cases] == [message]
 
@@ -145,7 +145,7 @@ def test_a_report_in_a_runs_own_folder_keeps_the_run_and_goes_with_it(save, make
     with pytest.raises(UsageError, match="one of the runs"):
         report([folder, save("other", {})], folder)
     assert (folder / "index.html").exists()
-    Recorder(make_run({}), folder).close(0)
+    RunWriter(make_run({}), folder).close(0)
     assert not (folder / "index.html").exists()
 
 

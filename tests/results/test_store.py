@@ -7,7 +7,7 @@ import pytest
 from vramlab.errors import UsageError
 from vramlab.results import load_run
 from vramlab.results.junit import junit_xml
-from vramlab.results.store import Recorder
+from vramlab.results.store import RunWriter
 
 # Written by the first release. Never regenerate them: they must keep loading as they are.
 SAMPLES = Path(__file__).parent / "format-1"
@@ -66,13 +66,13 @@ def test_other_files_are_refused_with_the_cause(tmp_path, content, message):
 
 
 def test_a_new_run_replaces_only_what_vramlab_wrote(run, tmp_path):
-    Recorder(run, tmp_path).close(1)
+    RunWriter(run, tmp_path).close(1)
     (tmp_path / "logs/old.log").write_text("# vramlab log of an earlier run")
     for name in ("notes.txt", "logs/mine.log"):
         (tmp_path / name).write_text("mine")
-    recorder = Recorder(run, tmp_path)
+    writer = RunWriter(run, tmp_path)
     names = {path.name for path in tmp_path.rglob("*.*")}
-    recorder.close(1)
+    writer.close(1)
     assert names == {"journal.jsonl", "notes.txt", "mine.log"}
 
 
@@ -80,7 +80,7 @@ def test_a_new_run_replaces_only_what_vramlab_wrote(run, tmp_path):
 def test_someone_elses_file_of_the_same_name_is_left_alone(run, tmp_path, name):
     (tmp_path / name).write_text(json.dumps({"format": 1, "accuracy": 0.9}))
     with pytest.raises(UsageError, match="not written by vramlab"):
-        Recorder(run, tmp_path)
+        RunWriter(run, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from vramlab.results.findings import failure_kind, grouped, ran_on
 from vramlab.results.model import BROKEN, SKIPPED, Case, Run
 from vramlab.results.text import counted, printable
 from vramlab.sizes import MiB, format_size, parse_size
@@ -134,8 +134,7 @@ def _by_id(run: Run) -> dict[str, Case]:
 
 
 def _side(run: Run) -> Side:
-    kinds = sorted({"virtual GPUs" if case.virtual else "hardware" for case in run.cases})
-    return Side(" and ".join(kinds) or "nothing", len(run.cases), run.complete)
+    return Side(ran_on(run.cases), len(run.cases), run.complete)
 
 
 def _case_change(old: Case | None, new: Case | None) -> CaseChange | None:
@@ -160,12 +159,8 @@ def _classify(old: Case | None, new: Case | None) -> Change | None:
         return "fixed"
     if old.outcome not in SKIPPED and new.outcome in SKIPPED:
         return "no-longer-runs"
-    fails_differently = old.outcome in BROKEN and _rule(old) != _rule(new)
+    fails_differently = old.outcome in BROKEN and failure_kind(old) != failure_kind(new)
     return "changed" if old.outcome != new.outcome or fails_differently else None
-
-
-def _rule(case: Case) -> str:
-    return str(case.details.get("rule") or case.message.partition(":")[0])
 
 
 def _moved(old: Case, new: Case) -> Iterator[MovedFigure]:
@@ -188,7 +183,7 @@ def _figures(case: Case) -> dict[str, int]:
         elif key.endswith("_bytes") and _is_series(value):
             figures |= {f"{name} peak": max(value), f"{name} growth": value[-1] - value[0]}
     if size := _SIZE.match(str(details.get("observed", ""))):
-        figures[f"observed ({_rule(case)})"] = parse_size(size[2]) * (-1 if size[1] else 1)
+        figures[f"observed ({failure_kind(case)})"] = parse_size(size[2]) * (-1 if size[1] else 1)
     return figures
 
 
@@ -240,36 +235,33 @@ def _summary(title: str, side: Side) -> str:
 
 def _case_rows(cases: list[CaseChange]) -> list[list[str]]:
     """The cells of one test that changed in one way share a row."""
-    alike: dict[tuple[object, ...], list[CaseChange]] = defaultdict(list)
-    for case in cases:
-        alike[_without_cell(case.id), case.old, case.new].append(case)
     rows = []
-    for group in alike.values():
-        first, heading = group[0], _first_of([case.id for case in group])
+    for group in grouped(cases, lambda case: (_without_cell(case.id), case.old, case.new)).values():
+        first, heading = group[0], _first_of(group)
         outcomes = " -> ".join(filter(None, (first.old, first.new)))
-        rows.append([heading, f"  {outcomes}{': ' * bool(first.message)}{first.message}"])
+        rows.append(
+            [heading, f"  {outcomes}: {first.message}" if first.message else f"  {outcomes}"]
+        )
     return rows
 
 
 def _observation_rows(observations: list[ChangedObservation]) -> list[list[str]]:
     """Cells that saw the same change share a row."""
-    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for seen in observations:
-        alike[_without_cell(seen.id), f"{seen.name}: {seen.old} -> {seen.new}"].append(seen.id)
-    return [[_first_of(ids), f"  {change}"] for (_, change), ids in alike.items()]
+    alike = grouped(observations, lambda o: (_without_cell(o.id), f"{o.name}: {o.old} -> {o.new}"))
+    return [[_first_of(group), f"  {change}"] for (_, change), group in alike.items()]
 
 
 def _without_cell(case_id: str) -> str:
     return case_id.partition(",vendor=")[0]
 
 
-def _first_of(ids: list[str]) -> str:
-    return ids[0] + (f" and {counted(len(ids) - 1, 'other cell')}" if ids[1:] else "")
+def _first_of(alike: list[CaseChange] | list[ChangedObservation]) -> str:
+    return alike[0].id + (f" and {counted(len(alike) - 1, 'other cell')}" if alike[1:] else "")
 
 
 def _figure_row(figure: MovedFigure) -> list[str]:
     old, new = figure.old_bytes, figure.new_bytes
-    change = f"{'+' * (new > old)}{format_size(new - old)}"
+    change = ("+" if new > old else "") + format_size(new - old)
     return [figure.id, f"  {figure.name}: {format_size(old)} -> {format_size(new)} ({change})"]
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from vramlab.results.findings import cell_text, findings, grouped, ran_on, web_link
+from vramlab.results.findings import cell_text, findings, grouped, promise_of, ran_on, web_link
 from vramlab.results.markdown import code, table, text
 from vramlab.results.merge import target_versions
 from vramlab.results.model import BROKEN, SKIPPED, Case, MergedRun
 from vramlab.results.store import RENDERING_MARK
-from vramlab.results.text import cell_words, gpu_kind, spelled_out
+from vramlab.results.text import gpu_kind, spelled_out
 
 _AREAS = {
     "conformance/test_blocks.py": "Blocks",
@@ -56,10 +56,6 @@ def _area(case: Case) -> str:
     return _AREAS.get(file) or _AREAS.get(folder) or folder.capitalize()
 
 
-def _promise(case: Case) -> str:
-    return case.test.partition("[")[0]
-
-
 def _target_rows(run: MergedRun, areas: list[str]) -> Iterator[list[str]]:
     for target, cases in grouped(run.cases, lambda case: case.target).items():
         for virtual, own in grouped(cases, lambda case: case.virtual).items():
@@ -77,14 +73,14 @@ def _target_rows(run: MergedRun, areas: list[str]) -> Iterator[list[str]]:
 
 
 def _box(cases: list[Case]) -> str:
-    judged = set(map(_promise, cases))
-    broken = {_promise(case) for case in cases if case.outcome in BROKEN}
+    judged = set(map(promise_of, cases))
+    broken = {promise_of(case) for case in cases if case.outcome in BROKEN}
     score = f"{len(judged - broken)}/{len(judged)}" if judged else "-"
     return f"**{score}** ✗" if broken else score
 
 
 def _broken_row(cases: list[Case], run: MergedRun) -> list[str]:
-    first, promises = cases[0], dict.fromkeys(map(_promise, cases))
+    first, promises = cases[0], dict.fromkeys(map(promise_of, cases))
     tests = ", ".join(code(promise.rpartition("::")[2]) for promise in promises)
     if first.known_failure and first.outcome == "known-failure":
         cause = text(first.known_failure.reason)
@@ -97,7 +93,7 @@ def _broken_row(cases: list[Case], run: MergedRun) -> list[str]:
         for case in run.cases
         if case.target == first.target
         and case.outcome not in SKIPPED
-        and _promise(case) in promises
+        and promise_of(case) in promises
     ]
     return [code(first.target), tests, text(f"{ran_on(cases)}: {_where(cases, tried)}"), cause]
 
@@ -105,7 +101,7 @@ def _broken_row(cases: list[Case], run: MergedRun) -> list[str]:
 def _where(broken: list[Case], tried: list[Case]) -> str:
     """The values that the broken cases have, on each axis where the tests also ran with others."""
     words = []
-    for axis in cell_words(broken[0].cell):
+    for axis in broken[0].cell:
         values, others = ({c.cell[axis] for c in cs if axis in c.cell} for cs in (broken, tried))
         if values != others and all(axis in case.cell for case in broken):
             words.append(" or ".join(sorted(cell_text({axis: value}) for value in values)))

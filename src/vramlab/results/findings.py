@@ -30,8 +30,15 @@ def findings(cases: Iterable[Case], *outcomes: Outcome) -> list[list[Case]]:
 def _cause(case: Case) -> tuple[str, str, str]:
     if case.outcome == "known-failure" and case.known_failure:
         return case.target, case.known_failure.reason, ""
-    kind = str(case.details.get("rule") or case.message.partition(":")[0])
-    return case.target, case.test.partition("[")[0], kind
+    return case.target, promise_of(case), failure_kind(case)
+
+
+def promise_of(case: Case) -> str:
+    return case.test.partition("[")[0]
+
+
+def failure_kind(case: Case) -> str:
+    return str(case.details.get("rule") or case.message.partition(":")[0])
 
 
 def verdict(run: MergedRun) -> str:
@@ -64,6 +71,10 @@ def gap_rows(gaps: Iterable[Gap]) -> list[tuple[str, str, str]]:
         (where, ", ".join(f"{gap.target} ({extent(gap)})" for gap in alike), reason)
         for (where, reason), alike in grouped(gaps, lambda gap: (place(gap), gap.reason)).items()
     ]
+
+
+def disagreement_lines(run: MergedRun) -> list[str]:
+    return [f"{p.id}: virtual {p.virtual}, hardware {p.hardware}" for p in run.disagreements]
 
 
 def web_link(case: Case) -> str:

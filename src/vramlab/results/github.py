@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vramlab.errors import CannotRunError
-from vramlab.results.findings import findings, gap_rows, place
+from vramlab.results.findings import disagreement_lines, findings, gap_rows, place
 from vramlab.results.model import UNEXPECTED, MergedRun
 from vramlab.results.text import counted, spelled_out
 
@@ -27,13 +27,7 @@ def annotations(run: MergedRun) -> Iterator[str]:
         where = place(first) + (f", and {counted(len(others), 'more case')}" if others else "")
         lines = (where, f"rerun: {first.rerun}", first.message)
         errors.append((f"{first.target}: {first.test}", "\n".join(lines)))
-    warnings = [
-        (
-            "Hardware and virtual GPUs disagree",
-            f"{p.id}: virtual {p.virtual}, hardware {p.hardware}",
-        )
-        for p in run.disagreements
-    ]
+    warnings = [("Hardware and virtual GPUs disagree", line) for line in disagreement_lines(run)]
     for level, found in (("error", errors), ("warning", warnings)):
         if len(found) > _PER_LEVEL:
             rest = len(found) - _PER_LEVEL + 1

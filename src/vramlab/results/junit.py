@@ -2,17 +2,17 @@
 
 from xml.etree import ElementTree
 
+from vramlab.results.findings import grouped
 from vramlab.results.model import SKIPPED, UNEXPECTED, Case, Run
 from vramlab.results.text import spelled_out
 
 
 def junit_xml(run: Run) -> bytes:
     root = ElementTree.Element("testsuites", name="vramlab")
-    for target in dict.fromkeys(case.target for case in run.cases):
+    for target, cases in grouped(run.cases, lambda case: case.target).items():
         suite = _child(root, "testsuite", name=target)
-        for case in run.cases:
-            if case.target == target:
-                _add_case(suite, case)
+        for case in cases:
+            _add_case(suite, case)
     # A reader of this file alone must not take such a run for a green one.
     if not (run.complete and run.ran_anything):
         suite = _child(root, "testsuite", name="vramlab")

@@ -19,7 +19,7 @@ def text(words: str) -> str:
 def code(words: str) -> str:
     words = " ".join(words.split()) or " "
     ticks = _longer_run(words, 1)
-    padding = " " * ("`" in words)
+    padding = " " if "`" in words else ""
     return f"{ticks}{padding}{words}{padding}{ticks}"
 
 

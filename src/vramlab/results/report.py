@@ -11,7 +11,7 @@ from rich.text import Text
 from vramlab.errors import UsageError
 from vramlab.results import store
 from vramlab.results.compatibility import compatibility_markdown
-from vramlab.results.findings import findings, gap_rows, ran_on, verdict
+from vramlab.results.findings import disagreement_lines, findings, gap_rows, ran_on, verdict
 from vramlab.results.model import UNEXPECTED, MergedRun, Run
 from vramlab.results.page import page_html
 from vramlab.results.summary import summary_markdown
@@ -27,6 +27,21 @@ class Found:
     runs: dict[Path, Run] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
 
+    def add(self, folder: Path) -> bool:
+        """Whether it holds a run. One damaged artifact must not cost the others their report."""
+        try:
+            run = store.load_run(folder)
+        except store.NewerFormatError:
+            raise
+        except UsageError as error:
+            self.unreadable.append(str(error))
+            return False
+        # An earlier report would bring back failures that have since been fixed.
+        if isinstance(run, MergedRun):
+            return False
+        self.runs[folder.resolve()] = run
+        return True
+
     def by_name(self) -> dict[str, Run]:
         """A run's name is what its path does not share with the others'."""
         try:
@@ -40,7 +55,7 @@ def find_runs(paths: Sequence[Path], out: Path) -> Found:
     """Each path is a run, or a folder of runs such as a workflow's downloaded artifacts."""
     found = Found()
     for path in paths:
-        if not path.is_dir() or _holds_run(path):
+        if not path.is_dir() or store.stored_in(path):
             is_usual = path.name in (store.RESULTS, store.JOURNAL) and not path.is_dir()
             found.runs[(path.parent if is_usual else path).resolve()] = store.load_run(path)
             continue
@@ -48,42 +63,15 @@ def find_runs(paths: Sequence[Path], out: Path) -> Found:
         if not folders:
             raise UsageError(f"{path}: has no {store.RESULTS} or {store.JOURNAL}, nor its folders")
         for folder in folders:
-            _add_found(found, folder)
+            found.add(folder)
     if not found.runs:
         raise UsageError(next(iter(found.unreadable), "only earlier reports were found"))
     return found
 
 
-def _add_found(found: Found, folder: Path) -> None:
-    """One damaged artifact must not cost the others their report."""
-    try:
-        run = store.load_run(folder)
-    except store.NewerFormatError:
-        raise
-    except UsageError as error:
-        found.unreadable.append(str(error))
-    else:
-        # An earlier report would bring back failures that have since been fixed.
-        if not isinstance(run, MergedRun):
-            found.runs[folder.resolve()] = run
-
-
-def _holds_run(folder: Path) -> bool:
-    return (folder / store.RESULTS).is_file() or (folder / store.JOURNAL).is_file()
-
-
-def _holds_unmerged_run(folder: Path) -> bool:
-    try:
-        return not isinstance(store.load_run(folder), MergedRun)
-    except store.NewerFormatError:
-        raise
-    except UsageError:
-        return False
-
-
 def _run_folders(parent: Path, depth: int) -> Iterator[Path]:
     for folder in sorted(path for path in parent.glob("*") if os.access(path, os.X_OK)):
-        if _holds_run(folder):
+        if store.stored_in(folder):
             yield folder
         elif depth > 1 and folder.is_dir():
             yield from _run_folders(folder, depth - 1)
@@ -94,7 +82,7 @@ def write_report(merged: MergedRun, found: Found, out: Path) -> None:
     own_run = found.runs.get(out.resolve())
     if own_run and len(found.runs) > 1:
         raise UsageError(f"--out {out} is one of the runs to merge; choose another folder")
-    if not own_run and _holds_unmerged_run(out):
+    if not own_run and Found().add(out):
         raise UsageError(f"--out {out} holds a run that would be lost; choose another folder")
     renderings = {
         store.PAGE: page_html(merged),
@@ -121,10 +109,7 @@ def print_report(console: Console, run: MergedRun) -> None:
         "No runner could run": [
             f"{c}: {targets}: {why}" for c, targets, why in gap_rows(run.not_run)
         ],
-        "Hardware and virtual GPUs disagree": [
-            f"{pair.id}: virtual {pair.virtual}, hardware {pair.hardware}"
-            for pair in run.disagreements
-        ],
+        "Hardware and virtual GPUs disagree": disagreement_lines(run),
         "Notes": run.notes,
     }
     for heading, lines in sections.items():

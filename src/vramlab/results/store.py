@@ -1,7 +1,7 @@
 """A run on disk: a journal while it lasts, then results.json and junit.xml.
 
 The journal's first line is the run without cases, and each later line is one thing that happened.
-The recorder and the reader apply those lines with the same function, so they cannot disagree.
+The writer and the reader apply those lines with the same function, so they cannot disagree.
 """
 
 import contextlib
@@ -42,12 +42,15 @@ class NewerFormatError(UsageError):
     pass
 
 
+def stored_in(folder: Path) -> list[Path]:
+    return [folder / name for name in (RESULTS, JOURNAL) if (folder / name).is_file()]
+
+
 def load_run(path: Path | str) -> Run:
     """Read a results folder, its results.json, or the journal that a killed run left."""
     path = Path(path)
     if path.is_dir():
-        stored = [path / name for name in (RESULTS, JOURNAL) if (path / name).is_file()]
-        if not stored:
+        if not (stored := stored_in(path)):
             raise UsageError(f"{path}: has neither {RESULTS} nor {JOURNAL}")
         path = stored[0]
     elif path.name == RESULTS and not path.exists() and path.with_name(JOURNAL).exists():
@@ -117,16 +120,12 @@ def _as_json(run: Run, indent: int | None = None) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    partial = _partial(path)
+    partial = path.with_name(f".{path.name}.vramlab-partial")
     try:
         partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.vramlab-partial")
 
 
 def log_path(folder: Path, group_id: str) -> Path:
@@ -173,7 +172,7 @@ def _clear_earlier_run(folder: Path, run: Run) -> None:
         path.unlink(missing_ok=True)
 
 
-class Recorder:
+class RunWriter:
     """Adds to a run from any thread. Each addition is on disk when its method returns."""
 
     def __init__(self, run: Run, folder: Path) -> None:

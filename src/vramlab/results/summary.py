@@ -26,7 +26,8 @@ def summary_markdown(run: MergedRun) -> str:
         else:
             kept.append(part)
             room_bytes -= size_bytes
-    kept += [f"Some of this summary did not fit. {PAGE} has all of it."] * left_out
+    if left_out:
+        kept.append(f"Some of this summary did not fit. {PAGE} has all of it.")
     return "\n\n".join(kept) + "\n"
 
 

@@ -66,15 +66,19 @@ def pytest_configure(config: pytest.Config) -> None:
         if assignment_file:
             assignment = Assignment.load(assignment_file)
             die_with_parent(assignment.parent_pid)
-            collector = Collector(assignment, _suite_root(config))
-            config.pluginmanager.register(collector)
-            if runs_cases:
-                reporter = Reporter(collector, assignment_file.parent)
-                config.pluginmanager.register(reporter)
         else:
-            from vramlab.runner import standalone
+            from vramlab.runner.standalone import Standalone
 
-            collector = standalone.configure(config, _suite_root(config), runs_cases=runs_cases)
+            standalone = Standalone(config)
+            if runs_cases:
+                standalone.enter_environment()
+            assignment = standalone.assignment()
+            config.pluginmanager.register(standalone)
+        collector = Collector(assignment, _suite_root(config))
+        config.pluginmanager.register(collector)
+        if runs_cases and assignment_file:
+            reporter = Reporter(collector, assignment_file.parent)
+            config.pluginmanager.register(reporter)
         if runs_cases:
             _find_kinds(collector)
     except Exception as error:
@@ -83,7 +87,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if isinstance(error, CommandError):
             raise pytest.UsageError(str(error)) from None
         raise
-    config.stash[_WORKER] = collector.assignment.worker
+    config.stash[_WORKER] = assignment.worker
 
 
 def _suite_root(config: pytest.Config) -> Path:

@@ -22,23 +22,13 @@ from vramlab.runner.plan.matrix import Matrix, machine_source
 from vramlab.runner.plan.planning import Placement
 from vramlab.runner.plan.settings import parse_value
 from vramlab.runner.worker.assignment import Assignment, Worker
-from vramlab.runner.worker.collection import CASE, Collector
+from vramlab.runner.worker.collection import CASE
 from vramlab.runner.worker.reporting import failure_message
 from vramlab.targets import registry
 from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
 from vramlab.virtual.machines import Machine, load_machine
 
 _DID_NOT_PASS = pytest.StashKey[bool]()
-
-
-def configure(config: pytest.Config, suite: Path, *, runs_cases: bool) -> Collector:
-    session = Standalone(config)
-    if runs_cases:
-        session.enter_environment()
-    collector = Collector(session.assignment(), suite)
-    config.pluginmanager.register(collector)
-    config.pluginmanager.register(session)
-    return collector
 
 
 class Standalone:
@@ -61,10 +51,9 @@ class Standalone:
         cards = discovery.candidates(found, self._cell.devices) if found else {}
         self._cards = dict(list(cards.items())[: self._cell.devices])
         self._leases = CardLeases(threading.Event(), on_wait=lambda: None)
-        self._known_failures = KnownFailures([], {})
-        if not option.no_known_failures:
-            versions = {spec.name: spec.version() for spec in self._specs}
-            self._known_failures = KnownFailures.load(map(Path, option.known_failures), versions)
+        files = map(Path, option.known_failures)
+        versions = {spec.name: spec.version() for spec in self._specs}
+        self._known_failures = KnownFailures.load(files, versions, strict=option.no_known_failures)
 
     def _find_gpus(self, config: pytest.Config, vendor: str | None) -> Gpus | None:
         if hasattr(config, "workerinput"):

@@ -40,8 +40,8 @@ class RunOptions:
         default_factory=lambda: Path(os.environ.get("_VRAMLAB_SUITE") or shipped("suite"))
     )
 
-    def selection_args(self) -> list[str]:
-        return ["-k", self.keyword] if self.keyword else []
+    def for_pytest(self) -> list[str]:
+        return ["-k", self.keyword, *self.pytest_args] if self.keyword else self.pytest_args
 
 
 def parse_shard(text: str) -> Shard:

@@ -30,7 +30,7 @@ def live_progress(console: Console) -> Iterator[Callable[[RunState], None]]:
     said: set[str] = set()
 
     def show(state: RunState) -> None:
-        run = state.recorder.run
+        run = state.writer.run
         cases, groups = list(run.cases), run.plan.groups
         for note in [note for note in run.notes if note not in {*said, *state.plan.notes}]:
             said.add(note)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import Plan, Run
-from vramlab.results.store import Recorder
+from vramlab.results.store import RunWriter
 from vramlab.runner.execute import leases
 from vramlab.runner.execute.options import RunOptions
 from vramlab.runner.execute.processes import usable_cores
@@ -54,7 +54,7 @@ def check_virtual_gpus(plan: RunPlan) -> None:
 def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], None]) -> Ending:
     """Run the plan and store its results. `on_tick` is called on this thread as it goes."""
     started_s = time.monotonic()
-    if arguments := [*options.selection_args(), *options.pytest_args]:
+    if arguments := options.for_pytest():
         check_pytest_arguments(arguments)
     run = Run(
         seed=options.seed,
@@ -69,13 +69,11 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
         ),
         cases=[],
     )
-    known_failures = KnownFailures([], {})
-    if not options.strict:
-        files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
-        known_failures = KnownFailures.load(files, run.environment.targets)
+    files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
+    known_failures = KnownFailures.load(files, run.environment.targets, strict=options.strict)
     stop, write_error = threading.Event(), None
     with leases.output_folder(options.out), _stopping_on_signals(stop) as signals:
-        state = RunState(plan, options, _open_recorder(run, options.out), known_failures, stop)
+        state = RunState(plan, options, _open_writer(run, options.out), known_failures, stop)
         try:
             _Scheduler(state, on_tick).run()
         except OSError as error:
@@ -85,15 +83,15 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
             run.notes += [f"stopped by {signal.Signals(number).name}" for number in signals[:1]]
             run.notes += known_failures.unmatched(state.tests) if state.tests else []
             try:
-                state.recorder.close(time.monotonic() - started_s)
+                state.writer.close(time.monotonic() - started_s)
             except OSError as error:
                 write_error = error
     return Ending(run, next(iter(signals), None), write_error)
 
 
-def _open_recorder(run: Run, folder: Path) -> Recorder:
+def _open_writer(run: Run, folder: Path) -> RunWriter:
     try:
-        return Recorder(run, folder)
+        return RunWriter(run, folder)
     except (FileExistsError, NotADirectoryError) as error:
         raise UsageError(f"--out {folder}: a file is in the way of {error.filename}") from None
     except OSError as error:
@@ -127,7 +125,7 @@ class _Scheduler:
         self._processes = options.processes or min(usable_cores(), MAX_DEFAULT_PROCESSES)
         self._runnable = [placement for placement in plan.placements if not placement.refusal]
         self._leases = leases.CardLeases(
-            state.stop, partial(state.recorder.note, "waiting for GPUs that another run has leased")
+            state.stop, partial(state.writer.note, "waiting for GPUs that another run has leased")
         )
         self._worker = Worker(
             seed=options.seed,

@@ -12,7 +12,7 @@ from typing import Any
 from vramlab.axes import Cell
 from vramlab.errors import UsageError
 from vramlab.results.model import Case, Explanation, Shard
-from vramlab.results.store import LOG_HEADING, Recorder, log_path
+from vramlab.results.store import LOG_HEADING, RunWriter, log_path
 from vramlab.runner.cases import case_id, names_test
 from vramlab.runner.execute.options import RunOptions, rerun_command
 from vramlab.runner.execute.worker_process import Death, WorkerProcess, pytest_command
@@ -31,7 +31,7 @@ class RunState:
 
     plan: RunPlan
     options: RunOptions
-    recorder: Recorder
+    writer: RunWriter
     known_failures: KnownFailures
     stop: threading.Event
     kinds: dict[str, str] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Supervisor:
         self._environment = environment
         self._xdist_workers = xdist_workers
         self._assignment = self._first_assignment(worker)
-        self._log = log_path(state.recorder.folder, self._first.group.id)
+        self._log = log_path(state.writer.folder, self._first.group.id)
         self._pending: dict[str, Event] | None = None
         self._uncollectable: list[str] = []
         self._set_up_deaths = 0
@@ -88,12 +88,10 @@ class Supervisor:
             for death in self._run_process():
                 self._on_death(death)
             if self._progress() == before:
-                self._state.recorder.note(
-                    f"{self._first.group.id} gave no results; see {self._log}"
-                )
+                self._state.writer.note(f"{self._first.group.id} gave no results; see {self._log}")
                 return
         for group_id in self._placements:
-            self._state.recorder.finished(group_id)
+            self._state.writer.finished(group_id)
 
     def _progress(self) -> tuple[int | None, int]:
         return None if self._pending is None else len(self._pending), len(self._uncollectable)
@@ -111,7 +109,7 @@ class Supervisor:
         command += [f"--ignore={suite / path}" for path in self._uncollectable]
         if self._xdist_workers > 1 and shared_process:
             command += ["-pxdist.plugin", f"-n{self._xdist_workers}", "--max-worker-restart=0"]
-        command += [*options.selection_args(), *options.pytest_args]
+        command += options.for_pytest()
         process = WorkerProcess(self._log, self._state.stop, self._on_event)
         return process.run(assignment, command, self._environment)
 
@@ -129,7 +127,7 @@ class Supervisor:
         elif kind == "refused":
             raise UsageError(event["message"])
         elif kind == "halt":
-            self._state.recorder.note(f"pytest ended the run: {event['reason']}")
+            self._state.writer.note(f"pytest ended the run: {event['reason']}")
             self._state.stop.set()
 
     def _on_collected(self, event: Event) -> None:
@@ -142,7 +140,7 @@ class Supervisor:
                 raise UsageError(f"--test: {_unknown_test(glob, event['tests'])}")
         self._pending = {case["id"]: case for case in event["cases"]}
         for group_id in self._placements:
-            state.recorder.collected(group_id, event["group_case_ids"].get(group_id, []))
+            state.writer.collected(group_id, event["group_case_ids"].get(group_id, []))
             state.shares[group_id] = sum(case["group"] == group_id for case in event["cases"])
         for case in event["cases"]:
             if refusal := self._placements[case["group"]].refusal:
@@ -166,7 +164,7 @@ class Supervisor:
         elif stage in ("start-up", "collection"):
             self._fail_start_up(**result)
         else:
-            self._state.recorder.note(f"outside any case, {self._first.group.id} {death.message}")
+            self._state.writer.note(f"outside any case, {self._first.group.id} {death.message}")
 
     def _fail_start_up(self, **result: Any) -> None:
         if self._pending is None or self._pending:
@@ -215,7 +213,7 @@ class Supervisor:
                 case.known_failure = Explanation(reason=entry.reason, link=entry.link)
                 case.outcome = "unexpected-pass" if failure is None else "known-failure"
                 case.message = _UNEXPECTED_PASS if failure is None else failure
-        state.recorder.case(case)
+        state.writer.case(case)
 
 
 def _unknown_test(glob: str, tests: list[str]) -> str:

@@ -92,13 +92,17 @@ class KnownFailures:
 
     @classmethod
     def load(
-        cls, extra_files: Iterable[Path], versions: Mapping[str, str | None]
+        cls,
+        extra_files: Iterable[Path],
+        versions: Mapping[str, str | None],
+        *,
+        strict: bool = False,
     ) -> "KnownFailures":
-        """The shipped files and the user's, for the targets in `versions`."""
+        """The shipped files and the user's, for the targets in `versions`. None if `strict`."""
         paths = [*sorted((shipped("matrix") / "known-failures").glob("*.yaml")), *extra_files]
         entries = [
             (path, entry)
-            for path in dict.fromkeys(paths)
+            for path in ([] if strict else dict.fromkeys(paths))
             for entry in load_file(path, KnownFailureFile).known_failures
         ]
         return cls(entries, versions)

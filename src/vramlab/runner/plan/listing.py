@@ -3,7 +3,8 @@
 import platform
 from collections.abc import Iterator
 
-from vramlab.axes import TEST_AXES, Cell, spell
+from vramlab.axes import TEST_AXES, spell
+from vramlab.results.findings import grouped
 from vramlab.results.model import Card, Gpus
 from vramlab.results.terminal import cell_label
 from vramlab.results.text import counted, printable
@@ -17,12 +18,9 @@ from vramlab.virtual.machines import load_machine, machine_names
 
 
 def plan_lines(plan: RunPlan) -> list[str]:
-    alike: dict[tuple[tuple[Cell, ...], tuple[str, str] | None], list[str]] = {}
-    for placement in plan.placements:
-        group = placement.group
-        alike.setdefault((group.cells, placement.refusal), []).append(group.target)
     lines = [*plan.where()]
-    for (cells, refusal), targets in alike.items():
+    for (cells, refusal), alike in grouped(plan.placements, lambda p: (p.cells, p.refusal)).items():
+        targets = [placement.spec.name for placement in alike]
         values = {a: dict.fromkeys(spell(c.axes()[a]) for c in cells) for a in TEST_AXES}
         axes = " ".join(f"{axis}={','.join(words)}" for axis, words in values.items())
         lines += ["", cell_label(cells[0].using().axes())]
