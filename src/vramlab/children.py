@@ -20,12 +20,13 @@ def running(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start the command, and pass our signals on to it until the block ends."""
     process: subprocess.Popen[bytes] | None = None
+    early_signals: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
         if process is None:
-            sys.exit(128 + number)
+            early_signals.append(number)  # the command may be running before Popen returns
         # Ctrl-C reaches the whole foreground group, and a second one would cut clean-up short.
-        if not (signal.Signals(number).name in _KEYBOARD_SIGNALS and _is_in_foreground()):
+        elif not (signal.Signals(number).name in _KEYBOARD_SIGNALS and _is_in_foreground()):
             process.send_signal(number)
 
     numbers = [getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)]
@@ -37,6 +38,8 @@ def running(
             process = subprocess.Popen(words, executable=program, env=environment, close_fds=False)
         except OSError as error:
             raise UsageError(f"cannot run {words[0]!r}: {error.strerror}") from None
+        for number in early_signals:
+            forward(number, None)
         yield process
     finally:
         for number, handler in previous.items():

@@ -93,6 +93,20 @@ def test_the_recording_survives_a_signal_to_the_recorder(number, recording, repo
         assert read.end is None
 
 
+@posix_only
+def test_a_signal_that_comes_as_the_command_starts_reaches_it(watched, records, monkeypatch):
+    start = subprocess.Popen.__init__
+
+    def start_and_signal(*arguments, **options):
+        start(*arguments, **options)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", start_and_signal)
+    monkeypatch.setenv("VRAMLAB_PLATFORM", "linux")  # under WSL, PowerShell would be started too
+    assert watched("import signal; signal.alarm(30); signal.pause()") == 128 + signal.SIGTERM
+    assert [end["signal"] for end in records("end")] == [signal.SIGTERM]
+
+
 def test_only_a_recording_is_overwritten(watched, recording, records):
     recording.write_text('{"type": "my results"}\n')
     with pytest.raises(UsageError, match="is not a recording"):

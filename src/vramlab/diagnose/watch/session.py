@@ -48,9 +48,10 @@ def watch(words: Sequence[str], path: Path) -> int:
                 outside.sample(process.pid)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(INTERVAL_S)
-    code = process.returncode
-    status = children.shell_status(code)
-    journal.write("end", {"status": status, "signal": -code if code < 0 else None})
+            # Inside the block, where a late signal cannot end us first.
+            code = process.returncode
+            status = children.shell_status(code)
+            journal.write("end", {"status": status, "signal": -code if code < 0 else None})
     return status
 
 
