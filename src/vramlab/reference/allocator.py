@@ -76,7 +76,7 @@ class Allocator:
         """
         from vramlab.reference.pytorch import memory
 
-        return memory.empty(self, shape, dtype, device, streams)
+        return memory.empty(self._lend, shape, dtype, device, streams)
 
     def free(self, address: int) -> None:
         """Take a block back, even if queued work is using it. A finalizer may call this."""
@@ -137,10 +137,10 @@ class Allocator:
             raise ValueError(f"no device {device!r}; the devices are {list(self._heaps)}")
         return self._heaps[device]
 
-    def lend(
+    def _lend(
         self, size_bytes: int, device: int, stream: int, other_streams: list[int] | None
     ) -> tuple[int, Callable[[], None]]:
-        """What `empty` is built on: a block, and the only way to free it. Not public.
+        """What `empty` is built on: a block, and the only way to free it.
 
         With no list of other streams, any may use the block.
         """

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from vramlab.reference.allocator import Allocator
+_Loan = tuple[int, Callable[[], None]]
+_Lend = Callable[[int, int, int, list[int] | None], _Loan]
+"""`Allocator._lend`: from a size, a device and streams to a block and the way to free it."""
 
 
 class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
@@ -72,11 +74,7 @@ def gpu_device(device: Any) -> Any:
 
 
 def empty(
-    allocator: Allocator,
-    shape: int | Sequence[int],
-    dtype: Any,
-    device: Any,
-    streams: Iterable[Any] | None,
+    lend: _Lend, shape: int | Sequence[int], dtype: Any, device: Any, streams: Iterable[Any] | None
 ) -> Any:
     device = gpu_device(device)
     if dtype is None:
@@ -90,20 +88,18 @@ def empty(
     if size_bytes == 0:
         return torch.empty(shape, dtype=dtype, device=device)
     others = None if streams is None else [_handle_of(stream, device) for stream in streams]
-    address, take_back = _borrow(allocator, size_bytes, device, others)
+    address, take_back = _borrow(lend, size_bytes, device, others)
     return tensor_over(storage_at(address, size_bytes, device, take_back), dtype, 0, shape)
 
 
-def _borrow(
-    allocator: Allocator, size_bytes: int, device: Any, others: list[int] | None
-) -> tuple[int, Callable[[], None]]:
+def _borrow(lend: _Lend, size_bytes: int, device: Any, others: list[int] | None) -> _Loan:
     stream = torch.cuda.current_stream(device).cuda_stream
     try:
-        return allocator.lend(size_bytes, device.index, stream, others)
+        return lend(size_bytes, device.index, stream, others)
     except MemoryError:
         empty_torch_cache()
     try:
-        return allocator.lend(size_bytes, device.index, stream, others)
+        return lend(size_bytes, device.index, stream, others)
     except MemoryError as error:
         raise OutOfMemoryError(str(error)) from None
 
