@@ -1,7 +1,8 @@
 """Errors that end a command with one line and a documented exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class CommandError(Exception):
@@ -18,6 +19,15 @@ class CannotRunError(CommandError):
     """The request is valid, but this machine lacks what it needs."""
 
     exit_status = 3
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Name the user's file that could not be opened or read."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
 
 
 def unknown_word(kind: str, word: str, valid: Iterable[str]) -> str:

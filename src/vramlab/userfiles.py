@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import pydantic
 import yaml
 
-from vramlab.errors import UsageError, unknown_word
+from vramlab.errors import UsageError, reading, unknown_word
 from vramlab.sizes import KiB, TiB, format_size, parse_size
 
 MAX_FILE_BYTES = 256 * KiB
@@ -66,11 +66,8 @@ def load_file(path: Path | str, model: type[_Model], *, newest_format: int = 1) 
 
 
 def _parse(path: Path) -> yaml.Node:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
+    with reading(path), path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise UsageError(f"{path}: larger than the limit of {format_size(MAX_FILE_BYTES)}")
     try:

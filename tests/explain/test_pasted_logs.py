@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vramlab.diagnose.explain.logs import MAX_FAILURES, read_log
+from vramlab.diagnose.explain.logtext import BLOCK_CHARS
 from vramlab.diagnose.explain.report import explain
-from vramlab.diagnose.explain.text import BLOCK_CHARS
 from vramlab.errors import UsageError
 from vramlab.sizes import GiB, MiB
 
@@ -196,7 +196,7 @@ def test_a_flood_of_failures_keeps_the_first_ones_and_the_last():
         f"Tried to allocate 2.00 MiB (GPU 0; 8.00 GiB total capacity; {n} bytes free)\n"
         for n in sizes
     )
-    tally = read_log(io.BytesIO(log.encode()))
+    tally = read_log(io.StringIO(log))
     assert [failure.free_bytes for failure in tally.failures] == [
         *sizes[: MAX_FAILURES - 1],
         sizes[-1],
@@ -209,7 +209,7 @@ def test_one_giant_line_is_read_in_bounded_memory(tmp_path, torch_message):
     path.write_text("0123456789" * 2 * MiB + torch_message())
     tracemalloc.start()
     with path.open("rb") as stream:
-        failures = read_log(stream).failures
+        failures = explain(stream, path.name).failures
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(failures) == 1

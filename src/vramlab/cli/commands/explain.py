@@ -6,7 +6,7 @@ from typing import Annotated, cast
 
 import typer
 
-from vramlab.errors import UsageError
+from vramlab.errors import reading
 
 
 def command(
@@ -24,14 +24,12 @@ def command(
     from vramlab.diagnose.explain.render import show
     from vramlab.diagnose.explain.report import explain
 
-    try:
+    with reading(file):
         if file == "-":
             report = explain(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input")
         else:
             with Path(file).open("rb") as stream:
                 report = explain(stream, file)
-    except OSError as error:
-        raise UsageError(f"{file}: cannot be read: {error.strerror}") from None
     if as_json:
         print(json.dumps(report.as_json(), indent=2))
     else:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vramlab.diagnose.explain.logtext import printable
 from vramlab.diagnose.explain.recorded import recorded_failures
-from vramlab.diagnose.explain.text import printable
 from vramlab.diagnose.explain.timeline import ending, provenance
 from vramlab.diagnose.explain.verdicts import diagnose
 from vramlab.diagnose.watch.recording import HOST, Recording, load_recording

@@ -7,8 +7,9 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TextIO
 
-from vramlab.diagnose.explain import text as logtext
+from vramlab.diagnose.explain import logtext
 from vramlab.diagnose.explain.clues import clues_anywhere, clues_around, is_source_code
 from vramlab.diagnose.explain.failure import Clue, Failure
 from vramlab.diagnose.explain.phrases import Phrase, squeezed
@@ -70,10 +71,10 @@ class Tally:
             self.omitted += 1
 
 
-def read_log(stream: io.BufferedIOBase, head: bytes = b"") -> Tally:
+def read_log(log: TextIO) -> Tally:
     errors, mentions = Tally(), Tally()
     clues: set[Clue] = set()
-    for window in logtext.windows(stream, head):
+    for window in logtext.windows(log):
         haystack = logtext.skimmed(window)
         clues |= clues_anywhere(haystack)
         if not any(needle in haystack for needle in _NEEDLES):
@@ -88,7 +89,7 @@ def read_log(stream: io.BufferedIOBase, head: bytes = b"") -> Tally:
 
 def read_message(message: str) -> Failure | None:
     """The failure that one exception's text describes."""
-    failures = read_log(io.BytesIO(message.encode(errors="replace"))).failures
+    failures = read_log(io.StringIO(message, newline="")).failures
     return failures[0] if failures else None
 
 

@@ -2,7 +2,7 @@
 
 from vramlab.diagnose.explain.failure import Clue, Failure
 from vramlab.diagnose.explain.logs import Tally, read_message
-from vramlab.diagnose.explain.text import printable
+from vramlab.diagnose.explain.logtext import printable
 from vramlab.diagnose.explain.wordings.wording import APPLICATION, DRIVER, LIBRARY, PYTORCH
 from vramlab.diagnose.watch.recording import Oom, Recording
 from vramlab.diagnose.watch.records import Card, Record

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from vramlab.diagnose.explain.advice import MEANINGS, WATCH, advise
 from vramlab.diagnose.explain.failure import Failure
+from vramlab.diagnose.explain.logtext import printable
 from vramlab.diagnose.explain.report import Report
-from vramlab.diagnose.explain.text import printable
 from vramlab.diagnose.explain.timeline import timeline
 from vramlab.diagnose.explain.verdicts import diagnose
 from vramlab.sizes import format_size as size

@@ -9,11 +9,11 @@ from vramlab.diagnose.explain.advice import advise
 from vramlab.diagnose.explain.failure import Failure
 from vramlab.diagnose.explain.logs import read_log
 from vramlab.diagnose.explain.recorded import recorded_failures
-from vramlab.diagnose.explain.text import decoded
 from vramlab.diagnose.explain.verdicts import diagnose
 from vramlab.diagnose.watch.files import HEAD_BYTES, starts_recording
 from vramlab.diagnose.watch.recording import Recording, read_recording
 from vramlab.errors import UsageError
+from vramlab.text import decoded
 
 FORMAT = 1
 _PRIVATE_FIELDS = ("clues", "stated_verdict", "remedy")
@@ -51,11 +51,26 @@ def explain(stream: io.BufferedIOBase, name: str) -> Report:
     for magic, problem in _NOT_TEXT.items():
         if head.startswith(magic):
             raise UsageError(f"{name} {problem}")
+    text = decoded(io.BufferedReader(_Rejoined(head, stream)), head, newline="")
     if not starts_recording(head):
-        tally = read_log(stream, head)
+        tally = read_log(text)
         return Report(name, tally.failures, tally.omitted)
-    recording = read_recording(decoded(stream, head), name)
+    recording = read_recording(text, name)
     return Report(name, recorded_failures(recording), recording.omitted_ooms, recording)
+
+
+class _Rejoined(io.RawIOBase):
+    """A pipe cannot be rewound after a look at its first bytes."""
+
+    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview | bytearray") -> int:  # type: ignore[override]
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
 
 
 def _failure_as_json(failure: Failure) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from vramlab.diagnose.explain.text import printable
+from vramlab.diagnose.explain.logtext import printable
 from vramlab.diagnose.watch.recording import HOST, Recording
 from vramlab.diagnose.watch.series import Series, column_at
 from vramlab.sizes import format_size as size

@@ -1,14 +1,14 @@
 """Opening a trace of either kind."""
 
 import io
-import json
 from pathlib import Path
 
 from vramlab.diagnose.replay.snapshot import read_snapshot
 from vramlab.diagnose.replay.table import read_table
 from vramlab.diagnose.replay.trace import Trace
-from vramlab.errors import UsageError
+from vramlab.errors import UsageError, reading
 from vramlab.sizes import GiB, format_size
+from vramlab.text import decoded
 
 MAX_FILE_BYTES = 4 * GiB
 _PICKLE_STARTS = (b"\x80", b"(dp", b"}q")  # protocols 2 and later, 0 and 1
@@ -18,12 +18,10 @@ _PACKED_STARTS = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 def read_trace(path: Path) -> Trace:
     """Raises UsageError, which names the file and the place in it."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"larger than the limit of {format_size(MAX_FILE_BYTES)}")
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise ValueError(f"larger than the limit of {format_size(MAX_FILE_BYTES)}")
             trace = _read(file)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     trace.devices = [device for device in trace.devices if device.peak_live_bytes]
@@ -41,5 +39,5 @@ def _read(file: io.BufferedReader) -> Trace:
             "an archive, a workbook or the work of torch.save; give a CSV file, or a snapshot "
             "from torch.cuda.memory._dump_snapshot"
         )
-    with io.TextIOWrapper(file, json.detect_encoding(head), errors="surrogateescape") as text:
+    with decoded(file, head, errors="surrogateescape") as text:
         return read_table(text)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vramlab.diagnose.explain.text import printable
+from vramlab.diagnose.explain.logtext import printable
 from vramlab.diagnose.replay.job import Outcome
 from vramlab.diagnose.replay.trace import DeviceTrace, Trace
 from vramlab.errors import CommandError

@@ -1,11 +1,13 @@
 """Telling a recording from any other file, and starting one without harming another."""
 
+import io
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from vramlab.errors import UsageError
+from vramlab.text import decoded
 
 FORMAT = 1
 HEAD_BYTES = 256
@@ -13,7 +15,7 @@ _FIRST_WORDS = re.compile(r'\s*\{\s*"vramlab"\s*:\s*"recording"')
 
 
 def starts_recording(head: bytes) -> bool:
-    return bool(_FIRST_WORDS.match(head.decode(json.detect_encoding(head), errors="replace")))
+    return bool(_FIRST_WORDS.match(decoded(io.BytesIO(head), head).read()))
 
 
 def is_recording(path: Path | str) -> bool:

@@ -12,7 +12,8 @@ import pydantic
 from vramlab.diagnose.watch.files import FORMAT, HEAD_BYTES, is_recording
 from vramlab.diagnose.watch.records import Card, Header, Record, Setting
 from vramlab.diagnose.watch.series import Series
-from vramlab.errors import UsageError
+from vramlab.errors import UsageError, reading
+from vramlab.text import decoded
 
 MAX_OOMS = 1000
 _MAX_LINE_CHARS = 1 << 20
@@ -65,15 +66,11 @@ class Recording:
 
 
 def load_recording(path: Path) -> Recording:
-    try:
-        with path.open("rb") as file:
-            encoding = json.detect_encoding(file.read(HEAD_BYTES))
+    with reading(path), path.open("rb") as file:
         if not is_recording(path):
             raise UsageError(f"{path} is not a recording from `vramlab watch`")
-        with path.open(encoding=encoding, errors="replace") as text:
+        with decoded(file, file.peek(HEAD_BYTES)) as text:
             return read_recording(text, str(path))
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
 
 
 def read_recording(text: TextIO, name: str) -> Recording:

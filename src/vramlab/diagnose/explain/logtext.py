@@ -1,13 +1,12 @@
 """A log as people paste it, turned into windows of plain text of a bounded size."""
 
 import html
-import io
 import itertools
-import json
 import re
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TextIO
 
 from vramlab.diagnose.explain.phrases import squeezed
 
@@ -68,10 +67,10 @@ class Window:
     first_line: int
 
 
-def windows(stream: io.BufferedIOBase, head: bytes = b"") -> Iterator[Window]:
-    """`head` is what was read from the stream already."""
+def windows(log: TextIO) -> Iterator[Window]:
+    """`log` must leave its line ends as they are."""
     before, first_line = "\n", 1
-    for body, following in itertools.pairwise(itertools.chain(_blocks(stream, head), [""])):
+    for body, following in itertools.pairwise(itertools.chain(_blocks(log), [""])):
         yield Window(before, body, following[:REACH_CHARS], first_line)
         before = (before + body)[-REACH_CHARS:]
         first_line += body.count("\n")
@@ -145,31 +144,10 @@ def printable(text: str) -> str:
     return " ".join(text.split())
 
 
-def decoded(stream: io.BufferedIOBase, head: bytes) -> io.TextIOWrapper:
-    """UTF-8, or the UTF-16 that PowerShell writes, with line ends left as they are."""
-    whole = io.BufferedReader(_Rejoined(head, stream))
-    return io.TextIOWrapper(whole, json.detect_encoding(head), errors="replace", newline="")
-
-
-class _Rejoined(io.RawIOBase):
-    """A pipe cannot be rewound after a look at its first bytes."""
-
-    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
-        self._head = io.BytesIO(head)
-        self._rest = rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview | bytearray") -> int:  # type: ignore[override]
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
-
-
-def _blocks(stream: io.BufferedIOBase, head: bytes) -> Iterator[str]:
+def _blocks(log: TextIO) -> Iterator[str]:
     """Cut after a line, or within a giant one before a word."""
-    text = decoded(stream, head or stream.read(4))
     rest = ""
-    while len(block := rest + text.read(BLOCK_CHARS - len(rest))) == BLOCK_CHARS:
+    while len(block := rest + log.read(BLOCK_CHARS - len(rest))) == BLOCK_CHARS:
         half = BLOCK_CHARS // 2
         cut = block.rfind("\n", half) + 1 or block.rfind(" ", half) + 1 or BLOCK_CHARS
         yield block[:cut]
