@@ -33,7 +33,8 @@ class ProcessReport:
 def environment(env: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Have every process under `env`, a virtual machine's, report into `folder`."""
     library = launch.core_library().with_name(_LIBRARY)
-    child = pytorch.with_injection(env, [library])
+    child = pytorch.with_injection(env)
+    child["LD_PRELOAD"] += f":{launch.preload_entry(library)}"
     child["LD_LIBRARY_PATH"] += f":{library.parent}"
     return child | {"VRAMLAB_CHECK": str(folder.absolute())}
 

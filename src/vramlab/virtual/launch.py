@@ -80,8 +80,7 @@ def environment(
     if re.search("[:;]", str(folder)):
         raise CannotRunError(f"the loader cannot search {folder}: its path has a ':' or ';'")
     child = _without_virtual_gpus(os.environ if base is None else base)
-    # LD_PRELOAD splits at spaces and has no quoting, but it finds bare names on the search path.
-    preload = [path.name if " " in str(path) else str(path) for path in _libraries(machine.vendor)]
+    preload = map(preload_entry, _libraries(machine.vendor))
     # Ours go last: a sanitizer or an interposer that the user preloads must come before them.
     child["LD_PRELOAD"] = _joined(child.get("LD_PRELOAD"), *preload)
     child["LD_LIBRARY_PATH"] = _joined(str(folder), child.get("LD_LIBRARY_PATH"))
@@ -92,18 +91,16 @@ def environment(
     return child
 
 
+def preload_entry(library: Path) -> str:
+    """LD_PRELOAD splits at spaces and has no quoting, but finds bare names on the search path."""
+    return library.name if " " in str(library) else str(library)
+
+
 def activate(
-    machine: Machine,
-    *,
-    devices: int = 1,
-    platform: str = "linux",
-    memory_bytes: int | None = None,
-    base: Mapping[str, str] | None = None,
+    machine: Machine, *, devices: int = 1, platform: str = "linux", memory_bytes: int | None = None
 ) -> None:
     """Put this process and its children on `machine`, before anything loads a GPU library."""
-    wanted = environment(
-        machine, devices=devices, platform=platform, memory_bytes=memory_bytes, base=base
-    )
+    wanted = environment(machine, devices=devices, platform=platform, memory_bytes=memory_bytes)
     if os.environ.get(CONFIG_VARIABLE, wanted[CONFIG_VARIABLE]) != wanted[CONFIG_VARIABLE]:
         raise UsageError("this process is already on another virtual machine; start a new one")
     libraries = _libraries(machine.vendor)

@@ -1,6 +1,5 @@
-"""What PyTorch's CUDA build needs on top of the virtual driver: a runtime and CPU kernels."""
+"""What PyTorch's CUDA build needs on top of the virtual driver and its runtime: CPU kernels."""
 
-import ctypes
 import importlib.util
 import os
 import sys
@@ -16,14 +15,11 @@ if TYPE_CHECKING:
 
 _INJECTED_FOLDER = Path(__file__).absolute().with_name("inject")
 _INJECTED_PACKAGE = "_vramlab_inject"
-_RUNTIMES = ("libcudart.so.13", "libcudart.so.12")
 
 
 def environment(env: Mapping[str, str]) -> dict[str, str]:
     """Add PyTorch's needs to a result of `launch.environment`. On ROCm there are none."""
-    if not _is_on_cuda(env):
-        return dict(env)
-    return with_injection(env, _runtimes())
+    return with_injection(env) if _is_on_cuda(env) else dict(env)
 
 
 def activate() -> None:
@@ -35,8 +31,6 @@ def activate() -> None:
     if _INJECTED_PACKAGE not in sys.modules:
         if getattr(getattr(sys.modules.get("torch"), "version", None), "cuda", None):
             raise CannotRunError("torch was imported before the virtual GPUs were started")
-        for runtime in _runtimes():
-            ctypes.CDLL(str(runtime), mode=ctypes.RTLD_GLOBAL)
         _start_injected_package()
     os.environ.update(environment(os.environ))
 
@@ -48,29 +42,15 @@ def start_gpus(machine: "Machine", devices: int, platform: str, *, with_torch: b
         activate()
 
 
-def with_injection(env: Mapping[str, str], libraries: list[Path]) -> dict[str, str]:
-    """`env`, with `libraries` preloaded and our sitecustomize ahead of any other."""
-    preload = _entries(env, "LD_PRELOAD")
-    for library in libraries:
-        # LD_PRELOAD cannot quote a space, but it finds a bare name on the library path.
-        entry = library.name if " " in str(library) else str(library)
-        if entry not in preload:
-            preload.append(entry)
+def with_injection(env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, with our sitecustomize ahead of any other."""
+    entries = env["PYTHONPATH"].split(":") if env.get("PYTHONPATH") else []
     folder = str(_INJECTED_FOLDER)
-    path = [folder, *(entry for entry in _entries(env, "PYTHONPATH") if entry != folder)]
-    return {**env, "LD_PRELOAD": ":".join(preload), "PYTHONPATH": ":".join(path)}
-
-
-def _entries(env: Mapping[str, str], variable: str) -> list[str]:
-    return env[variable].split(":") if env.get(variable) else []
+    return {**env, "PYTHONPATH": ":".join([folder, *(each for each in entries if each != folder)])}
 
 
 def _is_on_cuda(env: Mapping[str, str]) -> bool:
     return "vendor=cuda" in env.get(launch.CONFIG_VARIABLE, "").split(";")
-
-
-def _runtimes() -> list[Path]:
-    return [launch.library_dir("cuda") / name for name in _RUNTIMES]
 
 
 def _start_injected_package() -> None:
