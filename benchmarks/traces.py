@@ -7,7 +7,7 @@ from functools import cached_property
 
 from benchmarks.measuring import BenchmarkError, Line, require
 from vramlab.diagnose.replay.files import read_trace
-from vramlab.diagnose.replay.job import Job, Outcome, bare_card, run_job
+from vramlab.diagnose.replay.job import Footprint, Job, bare_card, run_job
 from vramlab.diagnose.replay.trace import DeviceTrace
 from vramlab.paths import shipped
 from vramlab.runner.execute.processes import usable_cores
@@ -104,7 +104,7 @@ def _replay(traces, **options):
     }
     for name, each in outcomes.items():
         for target, outcome in each.items():
-            if not isinstance(outcome, Outcome):
+            if not isinstance(outcome, Footprint):
                 raise BenchmarkError(f"{name} on {target}: {outcome}")
     return outcomes
 

@@ -38,7 +38,7 @@ def elapsed_ms(work):
     return start.elapsed_time(end)
 
 
-class Card:
+class LoadMeter:
     """The load that is being run, and the memory that it has taken."""
 
     def __init__(self):
@@ -201,5 +201,5 @@ def cases(card, shape, widths):
 
 
 if __name__ == "__main__":
-    card = Card()
+    card = LoadMeter()
     print(json.dumps([case for each in WIDTHS.items() for case in cases(card, *each)]))

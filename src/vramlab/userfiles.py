@@ -54,7 +54,7 @@ def load_file(path: Path | str, model: type[_Model], *, newest_format: int = 1) 
     A ValueError from one of the model's validators is reported at the value that it validates.
     The top-level key `format` is checked here, whether or not the model declares it.
     """
-    reader = _Reader(str(path))
+    reader = _YamlReader(str(path))
     try:
         root = _parse(Path(path))
         reader.check_format(root, newest_format, keep="format" in model.model_fields)
@@ -128,7 +128,7 @@ def _closed_values(annotation: Any) -> list[Any]:
     return list(get_args(annotation)) if get_origin(annotation) is Literal else []
 
 
-class _Reader:
+class _YamlReader:
     """Turns YAML nodes into the plain data that a model expects, and remembers their places."""
 
     def __init__(self, path: str) -> None:

@@ -86,7 +86,7 @@ class Allocator:
             heap, block = entry
             heap.free(block)
         elif address != 0 and not self._closed:
-            raise self._not_a_block(address)
+            raise self._unknown_block(address)
 
     def record_stream(self, address: int, stream: int) -> None:
         """Note that `stream` uses the block too. It must still exist when the block is freed."""
@@ -94,7 +94,7 @@ class Allocator:
             heap, block = entry
             heap.record_stream(block, stream)
         elif address != 0:
-            raise self._not_a_block(address)
+            raise self._unknown_block(address)
 
     def trim(self) -> None:
         """Wait for the devices in use, and return all idle memory to the driver."""
@@ -174,7 +174,7 @@ class Allocator:
         missing_bytes = max(size_bytes - heap.books.room_bytes(), PAGE_BYTES)
         return any(evict(missing_bytes) for evict in list(heap.evictors))
 
-    def _not_a_block(self, address: int) -> ValueError:
+    def _unknown_block(self, address: int) -> ValueError:
         address = index(address)
         for start, (_, block) in self._live.copy().items():
             if start < address < start + block.size_bytes:

@@ -11,7 +11,7 @@ from vramlab.paths import shipped
 from vramlab.sizes import GiB, KiB, MiB, TiB
 from vramlab.userfiles import Size, UserModel, load_file
 
-Card = Annotated[int, Field(ge=0, le=7)]
+CardIndex = Annotated[int, Field(ge=0, le=7)]
 Amount = Annotated[Size, Field(ge=0, le=TiB)]
 Label = Annotated[str, Field(min_length=1, max_length=80)]
 Defect = Literal[
@@ -34,7 +34,7 @@ DEFECTS: tuple[Defect, ...] = get_args(Defect)
 class Neighbour(UserModel):
     """Another process, whose use of a card changes from one reading to the next."""
 
-    cards: tuple[Card, ...] = (0,)
+    cards: tuple[CardIndex, ...] = (0,)
     memory: Amount
     wander: Amount = 0
     """Each reading adds a repeatable amount between nothing and this."""
@@ -42,14 +42,14 @@ class Neighbour(UserModel):
     """Each reading adds this for good, until the neighbour has half of the card."""
 
 
-def _allow_a_base(schema: dict[str, Any]) -> None:
+def _allow_base(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["name", "base"]}]
 
 
 class Machine(UserModel):
     """One model of card. The number of cards and the platform are chosen at launch."""
 
-    model_config = ConfigDict(json_schema_extra=_allow_a_base)
+    model_config = ConfigDict(json_schema_extra=_allow_base)
 
     format: Literal[1] = 1
     base: str | None = Field(None, exclude=True)
@@ -75,7 +75,7 @@ class Machine(UserModel):
     """Bytes a second in each direction, from pinned memory or a peer, for the modelled clock."""
     pageable_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = 12 * 10**9
     """The same from pageable memory, if the link is as fast."""
-    display: tuple[Card, ...] = ()
+    display: tuple[CardIndex, ...] = ()
     neighbour: Neighbour | None = None
     defects: tuple[Defect, ...] = ()
 

@@ -160,7 +160,7 @@ def test_any_call_of_a_growth_may_fail(card, allocator, persistent):
     card.driver.fill(kept, 9, KiB)
     allocator.trim()
     stream, before = card.stream(), card.holdings()
-    for armed in card.faults(persistent=persistent):
+    for armed in card.injected_failures(persistent=persistent):
         with armed():
             allocator.free(allocator.allocate(5 * MiB))
             allocator.free(allocator.allocate(21 * MiB, stream=stream))

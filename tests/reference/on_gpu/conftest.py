@@ -54,8 +54,8 @@ class Card:
         fields = vars(self.control.ledger()).items()
         return {name: value for name, value in fields if not name.startswith(("peak", "contexts"))}
 
-    def faults(self, *, persistent):
-        """Arm the first driver call to fail, then the second, until a pass meets no fault."""
+    def injected_failures(self, *, persistent):
+        """Arm the first driver call to fail, then the second, until a pass meets no failure."""
         for nth in itertools.count(1):
             fired = []
 

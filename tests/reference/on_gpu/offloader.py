@@ -221,7 +221,7 @@ def test_a_load_onto_a_full_card_keeps_nothing(card, offloader, stack):
 def test_any_call_of_a_load_or_a_step_may_fail(card, offloader, new_stack, persistent):
     stack = new_stack(4, 64 * KiB)
     before = card.holdings()
-    for armed in card.faults(persistent=persistent):
+    for armed in card.injected_failures(persistent=persistent):
         model = None
         with armed():
             model = offloader.load(stack.groups, budget_bytes=192 * KiB)

@@ -55,7 +55,7 @@ def test_a_full_card_is_no_defect(card):
 
 def test_a_check_that_is_cut_short_leaks_nothing_and_condemns_nothing(card):
     before = card.holdings()
-    for armed in itertools.islice(card.faults(persistent=True), 14):
+    for armed in itertools.islice(card.injected_failures(persistent=True), 14):
         with armed():
             maps_pages(mapping=True)
         assert card.holdings() == before

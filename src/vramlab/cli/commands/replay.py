@@ -31,7 +31,7 @@ def command(
 
     from vramlab.diagnose.replay.files import read_trace
     from vramlab.diagnose.replay.job import Job, bare_card, refusal, run_job
-    from vramlab.diagnose.replay.report import Report, show
+    from vramlab.diagnose.replay.report import ReplayReport, show
     from vramlab.targets.registry import resolve
     from vramlab.virtual.machines import load_machine
 
@@ -52,7 +52,7 @@ def command(
     for number, name in enumerate((name for name in specs if name not in refusals), start=1):
         with progress.status(f"Replaying on target {number} of {len(specs) - len(refusals)}"):
             outcomes[name] = run_job(Job(specs[name], card, trace.devices))
-    report = Report(trace, card, outcomes)
+    report = ReplayReport(trace, card, outcomes)
     if as_json:
         print(json.dumps(report.as_json(), indent=2))
     else:

@@ -19,11 +19,11 @@ MEANINGS: dict[Verdict, str] = {
     "unknown": "the evidence does not settle it",
 }
 
-_HOLD_LESS = (
+_DEVICE_SAVINGS = (
     "a smaller batch, resolution or context; gradient checkpointing; lower precision or "
     "quantised weights; or offloading to the CPU"
 )
-_HOLD_LESS_IN_A_SERVER = "a shorter context, fewer parallel requests, or a smaller quantisation"
+_SERVER_SAVINGS = "a shorter context, fewer parallel requests, or a smaller quantisation"
 _LIST_PROCESSES = (
     "List the card's processes (nvidia-smi, amd-smi process, or Task Manager under Windows "
     "and WSL), and end leftovers, or move to another card with CUDA_VISIBLE_DEVICES."
@@ -35,12 +35,12 @@ _CHECK_SHAPES = (
     "Check the shapes in the last frame of the traceback: a broadcast, an attention matrix or an "
     "uninitialised size is the usual cause."
 )
-_HOLD_LESS_ON_THE_HOST = (
+_HOST_SAVINGS = (
     "Hold less in system memory: fewer data loader workers, memory-mapped weights, less "
     "offloading to the CPU."
 )
 # ComfyUI appends its own back end to the variable, so there only the option works.
-_TRY_THE_NATIVE_ALLOCATOR = (
+_TRY_NATIVE_ALLOCATOR = (
     "Run once with the native allocator, whose message has every figure: "
     "PYTORCH_CUDA_ALLOC_CONF=backend:native (ComfyUI: --disable-cuda-malloc)."
 )
@@ -65,7 +65,7 @@ _STEPS: dict[Verdict, tuple[str, ...]] = {
         _LEAVE_WINDOWS_RAM,
     ),
     "host-memory": (
-        _HOLD_LESS_ON_THE_HOST,
+        _HOST_SAVINGS,
         "Add swap, or raise the limit of the container, the job or WSL.",
     ),
     "not-vram": (
@@ -79,19 +79,19 @@ _STEPS: dict[Verdict, tuple[str, ...]] = {
 
 def advise(failure: Failure, diagnosis: Diagnosis) -> list[str]:
     return [
-        *_for_the_verdict(failure, diagnosis),
-        *_for_the_runner_up(failure, diagnosis),
+        *_for_verdict(failure, diagnosis),
+        *_for_runner_up(failure, diagnosis),
         *_to_learn_more(failure, diagnosis.verdict),
     ]
 
 
-def _for_the_verdict(failure: Failure, diagnosis: Diagnosis) -> list[str]:
+def _for_verdict(failure: Failure, diagnosis: Diagnosis) -> list[str]:
     verdict = diagnosis.verdict
     if Clue.ABSURD_SIZE in failure.clues or (failure.requested_bytes or 0) > _GARBAGE_BYTES:
-        return _for_a_garbage_size(verdict)
+        return _for_garbage_size(verdict)
     steps = [failure.remedy] if failure.remedy else []
     if not steps and verdict in ("capacity", "fragmentation", "held-elsewhere", "unknown"):
-        steps += _for_the_server(failure)
+        steps += _for_server(failure)
     if verdict == "held-elsewhere":
         return steps + _for_held_elsewhere(failure)
     if failure.stated_verdict and failure.remedy:
@@ -101,15 +101,15 @@ def _for_the_verdict(failure: Failure, diagnosis: Diagnosis) -> list[str]:
     if verdict == "fragmentation":
         return steps + _for_fragmentation(failure)
     if verdict == "unknown" and failure.time_s is None:
-        return steps + _worth_a_try(failure, diagnosis.candidates)
+        return steps + _for_candidates(failure, diagnosis.candidates)
     if verdict == "pinned-limit" and failure.source in (GGML, XLA):
         return [*steps, _LEAVE_WINDOWS_RAM]
     if verdict == "process-limit" and failure.source == REFERENCE:
-        return [*steps, f"Raise the allocator's budget, or hold less: {_HOLD_LESS}."]
+        return [*steps, f"Raise the allocator's budget, or hold less: {_DEVICE_SAVINGS}."]
     return [*steps, *_STEPS.get(verdict, ())]
 
 
-def _for_the_runner_up(failure: Failure, diagnosis: Diagnosis) -> list[str]:
+def _for_runner_up(failure: Failure, diagnosis: Diagnosis) -> list[str]:
     verdict, candidates = diagnosis.verdict, diagnosis.candidates
     if verdict == "capacity" and "fragmentation" in candidates:
         return [f"Less fragmentation would gain {size(failure.idle_bytes or 0)} at most."]
@@ -132,19 +132,19 @@ def _to_learn_more(failure: Failure, verdict: Verdict) -> list[str]:
     if verdict != "unknown":
         return []
     if Clue.ASYNC_POOL in failure.clues:
-        return [_TRY_THE_NATIVE_ALLOCATOR]
+        return [_TRY_NATIVE_ALLOCATOR]
     return ["Look in the timeline for what grew just before the failure."]
 
 
 def _ways(failure: Failure) -> str:
-    return _HOLD_LESS_IN_A_SERVER if _is_server(failure) else _HOLD_LESS
+    return _SERVER_SAVINGS if _is_server(failure) else _DEVICE_SAVINGS
 
 
 def _is_server(failure: Failure) -> bool:
-    return failure.source == TGI or bool(_for_the_server(failure))
+    return failure.source == TGI or bool(_for_server(failure))
 
 
-def _for_the_server(failure: Failure) -> list[str]:
+def _for_server(failure: Failure) -> list[str]:
     """Whoever runs an inference server has its options to work with, and not its code."""
     if Clue.OLLAMA in failure.clues and failure.source in (GGML, DRIVER):
         return [
@@ -171,7 +171,7 @@ def _for_the_server(failure: Failure) -> list[str]:
     return []
 
 
-def _for_a_garbage_size(verdict: Verdict) -> list[str]:
+def _for_garbage_size(verdict: Verdict) -> list[str]:
     steps = [_CHECK_SHAPES]
     if verdict == "oversize-request":
         steps.append(
@@ -181,18 +181,18 @@ def _for_a_garbage_size(verdict: Verdict) -> list[str]:
     return steps
 
 
-def _worth_a_try(failure: Failure, candidates: tuple[Verdict, ...]) -> list[str]:
+def _for_candidates(failure: Failure, candidates: tuple[Verdict, ...]) -> list[str]:
     """A first step for each candidate, since a log is often all that there will be."""
     first_steps: dict[Verdict, str] = {
         "capacity": f"Hold less: {_ways(failure)}.",
         "held-elsewhere": _LIST_PROCESSES,
         "oversize-request": "Compare the request with the card: if it is larger, only a smaller "
         "input or a split operation can help.",
-        "host-memory": _HOLD_LESS_ON_THE_HOST,
+        "host-memory": _HOST_SAVINGS,
     }
     steps = [first_steps[candidate] for candidate in candidates if candidate in first_steps]
     if Clue.ASYNC_POOL in failure.clues:
-        steps.append(_TRY_THE_NATIVE_ALLOCATOR)
+        steps.append(_TRY_NATIVE_ALLOCATOR)
     return steps
 
 

@@ -6,14 +6,14 @@ from vramlab.diagnose.explain.failure import Clue, Failure
 from vramlab.diagnose.explain.phrases import squeezed
 
 # Words as `squeezed` leaves them.
-_IN_THE_LOG = {
+_LOG_WORDS = {
     Clue.NO_EXPANDABLE_SEGMENTS: ("expandable_segmentsnotsupported",),
     Clue.VLLM: ("packages/vllm/", "(vllmworker", "(enginecore", "gpu_memory_utilization"),
     Clue.SGLANG: ("sglang/srt/", "--mem-fraction-static"),
     Clue.GGML: ("ggml-cuda.cu",),
     Clue.OLLAMA: ("ollama", "llamarunner"),
 }
-_IN_THE_MESSAGE = {
+_MESSAGE_WORDS = {
     Clue.ADVISES_SETTING: ("expandable_segments", "max_split_size_mb"),
     Clue.BEFORE_EXPANDABLE_SEGMENTS: ("alreadyallocated;",),
     Clue.HIP_SETTING: ("pytorch_hip_alloc_conf",),
@@ -33,12 +33,12 @@ _SOURCE_CODE = re.compile(
 
 def clues_anywhere(squeezed_text: str) -> set[Clue]:
     """These bear on every failure of the log."""
-    return _named(_IN_THE_LOG, squeezed_text)
+    return _named(_LOG_WORDS, squeezed_text)
 
 
 def clues_around(failure: Failure, message: str, above: list[str]) -> set[Clue]:
     """`above` ends with what precedes the message on its own line."""
-    clues = _named(_IN_THE_MESSAGE, squeezed(message))
+    clues = _named(_MESSAGE_WORDS, squeezed(message))
     if _WINDOWS.search("\n".join(above)):
         clues.add(Clue.WDDM)
     # Only the frame that raised tells a refused pin from a refused device allocation.

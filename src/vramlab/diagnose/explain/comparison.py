@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vramlab.diagnose.explain.logtext import printable
+from vramlab.diagnose.explain.logtext import one_line
 from vramlab.diagnose.explain.recorded import recorded_failures
 from vramlab.diagnose.explain.timeline import ending, provenance
 from vramlab.diagnose.explain.verdicts import diagnose
@@ -21,7 +21,7 @@ _MOVED_HOST_BYTES = 64 * MiB
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RecordedRun:
     name: str
     virtual: bool
     ran_on: str
@@ -31,7 +31,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class MovedFigure:
+class MovedPeak:
     name: str
     old_bytes: int | None
     new_bytes: int | None
@@ -39,9 +39,9 @@ class MovedFigure:
 
 @dataclass(frozen=True)
 class Comparison:
-    old: Outcome
-    new: Outcome
-    figures: list[MovedFigure]
+    old: RecordedRun
+    new: RecordedRun
+    figures: list[MovedPeak]
     packages: list[Difference]
     environment: list[Difference]
 
@@ -68,16 +68,16 @@ def compare_recordings(old_path: Path, new_path: Path) -> Comparison:
     """Raises UsageError if either file is not a recording."""
     old, new = load_recording(old_path), load_recording(new_path)
     return Comparison(
-        _outcome(old),
-        _outcome(new),
+        _recorded_run(old),
+        _recorded_run(new),
         list(_moved(_peaks(old), _peaks(new))),
         _sorted_differences(old.setting.packages, new.setting.packages),
         _sorted_differences(_environment(old), _environment(new)),
     )
 
 
-def _outcome(recording: Recording) -> Outcome:
-    return Outcome(
+def _recorded_run(recording: Recording) -> RecordedRun:
+    return RecordedRun(
         recording.name,
         bool(recording.virtual),
         provenance(recording),
@@ -96,13 +96,13 @@ def _peaks(recording: Recording) -> dict[str, int]:
     }
 
 
-def _moved(old: dict[str, int], new: dict[str, int]) -> Iterator[MovedFigure]:
+def _moved(old: dict[str, int], new: dict[str, int]) -> Iterator[MovedPeak]:
     for name in old | new:
         before, after = old.get(name), new.get(name)
         is_rounded = name.startswith("Host") and not name.endswith("pinned")
         least_bytes = _MOVED_HOST_BYTES if is_rounded else _MOVED_DEVICE_BYTES
         if abs((after or 0) - (before or 0)) >= max(least_bytes, _MOVED_SHARE * (before or 0)):
-            yield MovedFigure(name, before, after)
+            yield MovedPeak(name, before, after)
 
 
 def _environment(recording: Recording) -> dict[str, str | None]:
@@ -130,27 +130,29 @@ def _sorted_differences(
     return sorted(differences(old, new), key=lambda difference: difference.name.casefold())
 
 
-def _summary(title: str, outcome: Outcome) -> str:
-    verdicts = ", ".join(dict.fromkeys(outcome.verdicts))
+def _summary(title: str, run: RecordedRun) -> str:
+    verdicts = ", ".join(dict.fromkeys(run.verdicts))
     failures = f"out of memory: {verdicts}" if verdicts else "no out-of-memory failure"
-    return printable(f"{title}: {outcome.name}, on {outcome.ran_on}; {outcome.ending}; {failures}")
+    return one_line(f"{title}: {run.name}, on {run.ran_on}; {run.ending}; {failures}")
 
 
 def _shown(value: str | None) -> str:
     return "(none)" if value is None else value or "(empty)"
 
 
-def _figure_row(figure: MovedFigure) -> tuple[str, str, str, str]:
+def _figure_row(figure: MovedPeak) -> tuple[str, str, str, str]:
     old, new = figure.old_bytes, figure.new_bytes
     shown = ["(none)" if size is None else format_size(size) for size in (old, new)]
-    change = "" if old is None or new is None else f"({'+' * (new > old)}{format_size(new - old)})"
+    change = ""
+    if old is not None and new is not None:
+        change = f"({'+' if new > old else ''}{format_size(new - old)})"
     return figure.name, shown[0], shown[1], change
 
 
 def _section(title: str, rows: list[tuple[str, str, str, str]]) -> list[str]:
     if not rows:
         return ["", f"{title}: none"]
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [[one_line(cell) for cell in row] for row in rows]
     width = max(len(name) for name, *_ in cells)
     body = (f"  {name:{width}}  {old} -> {new} {more}".rstrip() for name, old, new, more in cells)
     return ["", title, *body]

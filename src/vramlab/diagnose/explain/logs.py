@@ -93,7 +93,7 @@ def read_message(message: str) -> Failure | None:
     return failures[0] if failures else None
 
 
-def _failures_in(window: logtext.Window, *, weak_too: bool) -> Iterator[tuple[Wording, Failure]]:
+def _failures_in(window: logtext.LogWindow, *, weak_too: bool) -> Iterator[tuple[Wording, Failure]]:
     writers = logtext.writers(window)
     window = logtext.clean(window)
     before, body = window.before, window.body
@@ -168,7 +168,7 @@ def _read(opening: _Opening, message: str, above: list[str]) -> Failure:
         lead = lead[-_LEAD_CHARS:].partition(" ")[2]
     failure = Failure(
         wording.source,
-        logtext.printable(lead + _BREAK.split(message, maxsplit=1)[0])[:_EXCERPT_CHARS],
+        logtext.one_line(lead + _BREAK.split(message, maxsplit=1)[0])[:_EXCERPT_CHARS],
         clues=set(wording.clues),
         notes=[wording.note] if wording.note else [],
         stated_verdict=wording.verdict,

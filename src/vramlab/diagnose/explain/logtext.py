@@ -58,7 +58,7 @@ _MOST_EXCEPTIONS = 32
 
 
 @dataclass(frozen=True)
-class Window:
+class LogWindow:
     """One block of a log, with enough of its neighbours to read a message that straddles them."""
 
     before: str
@@ -67,16 +67,16 @@ class Window:
     first_line: int
 
 
-def windows(log: TextIO) -> Iterator[Window]:
+def windows(log: TextIO) -> Iterator[LogWindow]:
     """`log` must leave its line ends as they are."""
     before, first_line = "\n", 1
     for body, following in itertools.pairwise(itertools.chain(_blocks(log), [""])):
-        yield Window(before, body, following[:REACH_CHARS], first_line)
+        yield LogWindow(before, body, following[:REACH_CHARS], first_line)
         before = (before + body)[-REACH_CHARS:]
         first_line += body.count("\n")
 
 
-def skimmed(window: Window) -> str:
+def skimmed(window: LogWindow) -> str:
     """Enough of a cleaning to tell, quickly, whether some words may be in the window."""
     text = squeezed(window.body + window.after)
     for noise in ("\x00", "&nbsp;", "&#160;", "<br>", "\\n", "\\"):
@@ -84,7 +84,7 @@ def skimmed(window: Window) -> str:
     return text
 
 
-def writers(window: Window) -> list[str]:
+def writers(window: LogWindow) -> list[str]:
     """The rank or worker that wrote each line. A line without a label continues the one before."""
     names = [""]
     for line in (window.before + window.body + window.after).split("\n"):
@@ -93,7 +93,7 @@ def writers(window: Window) -> list[str]:
     return names[1:]
 
 
-def clean(window: Window) -> Window:
+def clean(window: LogWindow) -> LogWindow:
     """Only what the program said: no colours, escapes, boxes or loggers' prefixes.
 
     Every newline of the file is kept, so that lines can still be counted.
@@ -107,7 +107,7 @@ def clean(window: Window) -> Window:
             text = prefix.sub("", text)
         return _SUFFIX.sub("", text[len(earlier[-1:]) :])
 
-    return Window(bare(before, "\n"), bare(body, before), bare(after, body), window.first_line)
+    return LogWindow(bare(before, "\n"), bare(body, before), bare(after, body), window.first_line)
 
 
 def _plain(text: str) -> str:
@@ -137,7 +137,7 @@ def _learnt_prefixes(text: str) -> list[re.Pattern[str]]:
     return sorted(learnt, key=lambda pattern: (-len(pattern.pattern), pattern.pattern))
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     """Someone else's text as one line that cannot drive a terminal."""
     if not text.isprintable():
         text = "".join(c if c.isprintable() else " " for c in _COLOUR.sub("", text))

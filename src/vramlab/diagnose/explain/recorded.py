@@ -2,10 +2,10 @@
 
 from vramlab.diagnose.explain.failure import Clue, Failure
 from vramlab.diagnose.explain.logs import Tally, read_message
-from vramlab.diagnose.explain.logtext import printable
+from vramlab.diagnose.explain.logtext import one_line
 from vramlab.diagnose.explain.wordings.wording import APPLICATION, DRIVER, LIBRARY, PYTORCH
 from vramlab.diagnose.watch.recording import Oom, Recording
-from vramlab.diagnose.watch.records import Card, Record
+from vramlab.diagnose.watch.records import CardSample, Record
 
 _SIGKILL = 9
 _SHOWN_FRAMES = 3
@@ -51,11 +51,11 @@ def _failure(oom: Oom, recording: Recording) -> Failure | None:
     if record.stack:
         frames = ", called from ".join(reversed(record.stack[-_SHOWN_FRAMES:]))
         fate = "It ended the process, in" if oom.uncaught else "It surfaced in"
-        failure.notes.append(printable(f"{fate} {frames}."))
+        failure.notes.append(one_line(f"{fate} {frames}."))
     return failure
 
 
-def _failing_card(cards: list[Card], device: int | None) -> Card | None:
+def _failing_card(cards: list[CardSample], device: int | None) -> CardSample | None:
     """Where the message names none, the fullest."""
     named = [card for card in cards if device is not None and card.device == device]
     return max(
@@ -65,7 +65,7 @@ def _failing_card(cards: list[Card], device: int | None) -> Card | None:
     )
 
 
-def _add_card(failure: Failure, card: Card) -> None:
+def _add_card(failure: Failure, card: CardSample) -> None:
     """The message comes first: by the time of the sample, unwinding may have freed tensors."""
     if failure.device is None:
         failure.device = card.device

@@ -10,10 +10,11 @@ from rich.text import Text
 
 from vramlab.diagnose.explain.advice import MEANINGS, WATCH, advise
 from vramlab.diagnose.explain.failure import Failure
-from vramlab.diagnose.explain.logtext import printable
-from vramlab.diagnose.explain.report import Report
+from vramlab.diagnose.explain.logtext import one_line
+from vramlab.diagnose.explain.report import Explanation
 from vramlab.diagnose.explain.timeline import timeline
 from vramlab.diagnose.explain.verdicts import diagnose
+from vramlab.results.text import counted
 from vramlab.sizes import format_size as size
 
 MAX_WIDTH = 100
@@ -29,7 +30,7 @@ _LOOKS = {
 }
 
 
-def show(report: Report, console: Console) -> None:
+def show(report: Explanation, console: Console) -> None:
     width = min(console.width, MAX_WIDTH)
     for part in _parts(report, width, console.options.ascii_only):
         # Tables pad their cells, and trailing blanks wrap badly when the report is pasted.
@@ -39,11 +40,11 @@ def show(report: Report, console: Console) -> None:
             console.print(line, soft_wrap=True)
 
 
-def _parts(report: Report, width: int, ascii_only: bool) -> Iterator[RenderableType]:
+def _parts(report: Explanation, width: int, ascii_only: bool) -> Iterator[RenderableType]:
     if report.recording:
         yield from timeline(report.recording, width, ascii_only)
         yield Text()
-    name, failures = printable(report.name), report.failures
+    name, failures = one_line(report.name), report.failures
     if not failures:
         yield Text(f"No out-of-memory failure was found in {name}.")
         if not report.recording:
@@ -51,7 +52,7 @@ def _parts(report: Report, width: int, ascii_only: bool) -> Iterator[RenderableT
             yield Text(f"If the program died without a message, record it:\n  {WATCH}")
         return
     count = len(failures) + report.omitted_failures
-    yield Text(f"{count} out-of-memory failure{'s' * (count != 1)} in {name}", "bold")
+    yield Text(f"{counted(count, 'out-of-memory failure')} in {name}", "bold")
     numbered = [*enumerate(failures[:-1][: MAX_SHOWN - 1], 1), (count, failures[-1])]
     advised: dict[tuple[str, ...], int] = {}
     for number, failure in numbered:

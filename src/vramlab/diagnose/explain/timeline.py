@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from vramlab.diagnose.explain.logtext import printable
+from vramlab.diagnose.explain.logtext import one_line
 from vramlab.diagnose.watch.recording import HOST, Recording
 from vramlab.diagnose.watch.series import Series, column_at
 from vramlab.sizes import format_size as size
@@ -19,8 +19,8 @@ _PEAK_CELLS = 17
 def provenance(recording: Recording) -> str:
     platform = recording.platform or "an unknown platform"
     if recording.virtual:
-        return printable(f"virtual GPUs ({recording.virtual}, {platform}), not on hardware")
-    return printable(f"hardware ({platform})" if recording.cards else f"{platform}, no GPU seen")
+        return one_line(f"virtual GPUs ({recording.virtual}, {platform}), not on hardware")
+    return one_line(f"hardware ({platform})" if recording.cards else f"{platform}, no GPU seen")
 
 
 def ending(recording: Recording) -> str:
@@ -32,7 +32,7 @@ def ending(recording: Recording) -> str:
 
 def timeline(recording: Recording, width: int, ascii_only: bool) -> Iterator[Text]:
     cells = max(10, width - _LABEL_CELLS - _PEAK_CELLS)
-    yield Text(printable(f"Recording of: {' '.join(recording.header.command)}"), "bold")
+    yield Text(one_line(f"Recording of: {' '.join(recording.header.command)}"), "bold")
     yield Text(f"Made on {provenance(recording)}.", "yellow" if recording.virtual else "")
     yield Text(f"{_duration(recording.duration_s)}; {ending(recording)}.")
     for owner in [*sorted(recording.cards, key=recording.label), HOST]:
@@ -42,7 +42,7 @@ def timeline(recording: Recording, width: int, ascii_only: bool) -> Iterator[Tex
         card = recording.cards.get(owner)
         ceiling = next((s.ceiling_bytes for s in figures.values() if s.ceiling_bytes), None)
         title = (recording.label(owner), card and card.name, ceiling and size(ceiling))
-        yield Text("\n" + printable(", ".join(part for part in title if part)), "bold")
+        yield Text("\n" + one_line(", ".join(part for part in title if part)), "bold")
         for name, series in figures.items():
             line = _sparkline(series, recording.duration_s, cells, _LEVELS[ascii_only])
             yield Text.assemble(
@@ -56,7 +56,7 @@ def timeline(recording: Recording, width: int, ascii_only: bool) -> Iterator[Tex
         yield Text("out of memory".ljust(_LABEL_CELLS) + marks.rstrip(), "bold red")
     yield Text(" " * _LABEL_CELLS + "0" + _duration(recording.duration_s).rjust(cells - 1), "dim")
     for gap in _gaps(recording):
-        yield Text(printable(f"Note: {gap}."), "dim")
+        yield Text(one_line(f"Note: {gap}."), "dim")
 
 
 def _sparkline(series: Series, duration_s: float, cells: int, levels: str) -> str:

@@ -9,10 +9,11 @@ from vramlab.sizes import format_size as size
 # More than any one card has.
 _BEYOND_ANY_CARD_BYTES = 512 * GiB
 _BEYOND_MOST_CARDS_BYTES = 32 * GiB
+_FULL_CARD: tuple[Verdict, ...] = ("capacity", "held-elsewhere", "fragmentation")
 
 
 @dataclass(frozen=True)
-class _Card:
+class _CardFigures:
     """The figures without which no sum can be made."""
 
     capacity: int
@@ -50,11 +51,11 @@ class _Card:
 
 
 def diagnose(failure: Failure) -> Diagnosis:
-    if diagnosis := _from_the_message(failure) or _from_the_request(failure):
+    if diagnosis := _from_message(failure) or _from_request(failure):
         return diagnosis
     capacity, free = failure.capacity_bytes, failure.free_bytes
     if capacity is None or free is None:
-        return _from_the_live_tensors(failure) or _without_figures(failure)
+        return _from_live_tensors(failure) or _without_figures(failure)
     if free > capacity:
         return Diagnosis(
             "unknown",
@@ -63,12 +64,12 @@ def diagnose(failure: Failure) -> Diagnosis:
             ("capacity", "not-vram"),
         )
     if failure.requested_bytes is None:
-        return _without_the_request(failure, _Card(capacity, free, 0))
-    card = _Card(capacity, free, failure.requested_bytes)
+        return _without_request(failure, _CardFigures(capacity, free, 0))
+    card = _CardFigures(capacity, free, failure.requested_bytes)
     return _with_room(failure, card) if card.has_room else _without_room(failure, card)
 
 
-def _from_the_message(failure: Failure) -> Diagnosis | None:
+def _from_message(failure: Failure) -> Diagnosis | None:
     request = "The request"
     if failure.requested_bytes is not None:
         request = f"The request for {size(failure.requested_bytes)}"
@@ -89,7 +90,7 @@ def _from_the_message(failure: Failure) -> Diagnosis | None:
     return Diagnosis(failure.stated_verdict, reasoning)
 
 
-def _from_the_request(failure: Failure) -> Diagnosis | None:
+def _from_request(failure: Failure) -> Diagnosis | None:
     requested, capacity = failure.requested_bytes, failure.capacity_bytes
     if requested is None:
         return None
@@ -116,13 +117,13 @@ def _from_the_request(failure: Failure) -> Diagnosis | None:
     rest = "." if free is None else f", while the card has {size(free)} free."
     reasoning += rest
     idle = failure.idle_bytes or 0
-    if held - idle + requested <= limit and idle > _Card(limit, 0, requested).usual_slack:
+    if held - idle + requested <= limit and idle > _CardFigures(limit, 0, requested).usual_slack:
         reasoning += f" The cap counts the {size(idle)} idle in the cache; without it, all fits."
         return Diagnosis("process-limit", reasoning, ("fragmentation",))
     return Diagnosis("process-limit", reasoning)
 
 
-def _from_the_live_tensors(failure: Failure) -> Diagnosis | None:
+def _from_live_tensors(failure: Failure) -> Diagnosis | None:
     live, requested = failure.allocated_bytes, failure.requested_bytes
     capacity = failure.capacity_bytes
     if not (live and requested and capacity) or live + requested <= capacity:
@@ -134,9 +135,9 @@ def _from_the_live_tensors(failure: Failure) -> Diagnosis | None:
     )
 
 
-def _with_room(failure: Failure, card: _Card) -> Diagnosis:
+def _with_room(failure: Failure, card: _CardFigures) -> Diagnosis:
     reasoning = f"{size(card.requested)} was refused although {size(card.free)} was free."
-    return _pinned_is_to_blame(failure, card, reasoning) or _refused_with_room(failure, reasoning)
+    return _from_pinned_bytes(failure, card, reasoning) or _refused_with_room(failure, reasoning)
 
 
 def _refused_with_room(failure: Failure, reasoning: str) -> Diagnosis:
@@ -152,7 +153,7 @@ def _refused_with_room(failure: Failure, reasoning: str) -> Diagnosis:
     return Diagnosis("not-vram", reasoning + _host_state(failure), ("host-memory", "pinned-limit"))
 
 
-def _pinned_is_to_blame(failure: Failure, card: _Card, reasoning: str) -> Diagnosis | None:
+def _from_pinned_bytes(failure: Failure, card: _CardFigures, reasoning: str) -> Diagnosis | None:
     # Limits on pinning under WSL are reported from about half a gigabyte up.
     much_pinned = (failure.pinned_bytes or 0) >= min(512 * MiB, card.capacity // 32)
     available, total = failure.windows_available_bytes, failure.windows_total_bytes
@@ -166,16 +167,16 @@ def _pinned_is_to_blame(failure: Failure, card: _Card, reasoning: str) -> Diagno
     return Diagnosis("pinned-limit", reasoning)
 
 
-def _without_room(failure: Failure, card: _Card) -> Diagnosis:
+def _without_room(failure: Failure, card: _CardFigures) -> Diagnosis:
     idle, outside = failure.idle_bytes, failure.outside_bytes or 0
     if idle is None:
-        return _without_the_reserve(failure, card)
+        return _without_reserve(failure, card)
     usable = card.free + idle
     sum_ = f"{size(card.free)} free + {size(idle)} idle in the cache = {size(usable)}"
     if Clue.ASYNC_POOL in failure.clues and usable >= card.requested + card.margin:
         # The driver's pool can remap its idle pages, so they count as room.
         room = f"{sum_}, yet {size(card.requested)} was refused."
-        if diagnosis := _pinned_is_to_blame(failure, card, room):
+        if diagnosis := _from_pinned_bytes(failure, card, room):
             return diagnosis
     would_fit = usable + outside - card.context >= card.requested
     if outside > max(card.usual_overhead, idle if usable >= card.requested else 0) and would_fit:
@@ -209,12 +210,12 @@ def _without_room(failure: Failure, card: _Card) -> Diagnosis:
     return Diagnosis("capacity", reasoning)
 
 
-def _without_the_reserve(failure: Failure, card: _Card) -> Diagnosis:
+def _without_reserve(failure: Failure, card: _CardFigures) -> Diagnosis:
     allocated, rest = failure.allocated_bytes, failure.outside_bytes or 0
     reasoning = f"{size(card.requested)} was requested with {size(card.free)} free."
     if allocated is None:
         reasoning += " Nothing says who holds the rest."
-        return Diagnosis("unknown", reasoning, ("capacity", "held-elsewhere", "fragmentation"))
+        return Diagnosis("unknown", reasoning, _FULL_CARD)
     if rest <= card.usual_overhead or card.free + rest - card.context < card.requested:
         reasoning += (
             f" With the {size(allocated)} that is live, that makes "
@@ -227,21 +228,20 @@ def _without_the_reserve(failure: Failure, card: _Card) -> Diagnosis:
         "idle in the allocator's pool or held outside it."
     )
     if allocated + card.requested > card.capacity * 3 // 4:
-        return Diagnosis("unknown", reasoning, ("capacity", "held-elsewhere", "fragmentation"))
+        return Diagnosis("unknown", reasoning, _FULL_CARD)
     return Diagnosis("unknown", reasoning, ("held-elsewhere", "fragmentation"))
 
 
-def _without_the_request(failure: Failure, card: _Card) -> Diagnosis:
+def _without_request(failure: Failure, card: _CardFigures) -> Diagnosis:
     """A recording has the card's state even when the message was cut short."""
     usable, outside = card.free + (failure.idle_bytes or 0), failure.outside_bytes or 0
     reasoning = f"The size of the request is not known; {size(usable)} was free or idle."
     # In the driver's pool, what is idle now may have been live until the exception unwound.
     tight = (card.free if Clue.ASYNC_POOL in failure.clues else usable) < card.capacity // 20
-    if not tight and (diagnosis := _pinned_is_to_blame(failure, card, reasoning)):
+    if not tight and (diagnosis := _from_pinned_bytes(failure, card, reasoning)):
         return Diagnosis(diagnosis.verdict, diagnosis.reasoning, ("capacity",))
     if failure.reserved_bytes is None:
-        candidates: tuple[Verdict, ...] = ("capacity", "held-elsewhere", "fragmentation")
-        return Diagnosis("unknown", reasoning, candidates if tight else ("not-vram", "capacity"))
+        return Diagnosis("unknown", reasoning, _FULL_CARD if tight else ("not-vram", "capacity"))
     if outside > max(card.usual_overhead, card.free if tight else usable):
         reasoning += f" {size(outside)} was held outside the allocator.{_holders(failure)}"
         return Diagnosis("held-elsewhere", reasoning, ("capacity",))
@@ -256,7 +256,7 @@ def _without_figures(failure: Failure) -> Diagnosis:
     reasoning = "The message gives no figures."
     if failure.requested_bytes is not None:
         reasoning = "The message gives the request, but not the state of the card."
-    candidates: tuple[Verdict, ...] = ("capacity", "held-elsewhere", "fragmentation")
+    candidates = _FULL_CARD
     if Clue.KILLED in failure.clues:
         candidates = ("host-memory",)
     elif Clue.DRIVER_CALL in failure.clues:

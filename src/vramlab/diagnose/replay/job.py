@@ -17,7 +17,7 @@ from vramlab.virtual.machines import Machine
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Footprint:
     peak_live_bytes: int
     peak_reserved_bytes: int
     calls_by_step: list[dict[str, int]]
@@ -50,7 +50,7 @@ def refusal(spec: TargetSpec, machine: Machine) -> CommandError | None:
     return None
 
 
-def run_job(job: Job) -> list[Outcome | CommandError]:
+def run_job(job: Job) -> list[Footprint | CommandError]:
     """For each trace, its figures or what the target did in place of finishing it."""
     environment = launch.environment(job.machine, base=without_masks(os.environ))
     if job.spec.uses_torch:
@@ -66,5 +66,5 @@ def run_job(job: Job) -> list[Outcome | CommandError]:
         if status:
             last_line = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
             return [CommandError(f"{describe_status(status)}: {last_line}")] * len(job.traces)
-        outcomes: list[Outcome | CommandError] = pickle.loads((folder / "outcomes").read_bytes())
+        outcomes: list[Footprint | CommandError] = pickle.loads((folder / "outcomes").read_bytes())
         return outcomes

@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vramlab.diagnose.explain.logtext import printable
-from vramlab.diagnose.replay.job import Outcome
+from vramlab.diagnose.explain.logtext import one_line
+from vramlab.diagnose.replay.job import Footprint
 from vramlab.diagnose.replay.trace import DeviceTrace, Trace
 from vramlab.errors import CommandError
+from vramlab.results.text import counted
 from vramlab.sizes import format_size
 from vramlab.virtual.machines import Machine
 
@@ -19,10 +20,10 @@ _SIZES = ("peak_live_bytes", "peak_reserved_bytes", "smallest_card_bytes")
 
 
 @dataclass(frozen=True)
-class Report:
+class ReplayReport:
     trace: Trace
     machine: Machine
-    outcomes: dict[str, list[Outcome | CommandError]]
+    outcomes: dict[str, list[Footprint | CommandError]]
     """By target, with one for each of the trace's devices."""
 
     def errors(self) -> list[CommandError]:
@@ -55,8 +56,8 @@ class Report:
         }
 
 
-def _device_result(trace: DeviceTrace, outcome: Outcome | CommandError) -> dict[str, Any]:
-    finished = outcome if isinstance(outcome, Outcome) else None
+def _device_result(trace: DeviceTrace, outcome: Footprint | CommandError) -> dict[str, Any]:
+    finished = outcome if isinstance(outcome, Footprint) else None
     return {
         "device": trace.device,
         "peak_live_bytes": trace.peak_live_bytes,
@@ -68,9 +69,9 @@ def _device_result(trace: DeviceTrace, outcome: Outcome | CommandError) -> dict[
     }
 
 
-def show(report: Report, console: Console) -> None:
+def show(report: ReplayReport, console: Console) -> None:
     def say(text: str) -> None:
-        console.print(Text(printable(text)), soft_wrap=True)
+        console.print(Text(one_line(text)), soft_wrap=True)
 
     say(f"Replayed on a virtual {report.machine.device_name}. Sizes leave out the context.")
     for note in report.trace.notes:
@@ -79,7 +80,7 @@ def show(report: Report, console: Console) -> None:
         outcomes = {target: each[index] for target, each in report.outcomes.items()}
         console.print()
         say(_heading(trace))
-        finished = {name: each for name, each in outcomes.items() if isinstance(each, Outcome)}
+        finished = {name: each for name, each in outcomes.items() if isinstance(each, Footprint)}
         if finished:
             console.print(_table(finished, trace.failed_with_bytes))
         for target, outcome in outcomes.items():
@@ -88,7 +89,7 @@ def show(report: Report, console: Console) -> None:
 
 
 def _heading(trace: DeviceTrace) -> str:
-    streams = "1 stream" if trace.stream_count == 1 else f"{trace.stream_count} streams"
+    streams = counted(trace.stream_count, "stream")
     had_bytes = trace.failed_with_bytes
     return (
         f"Device {trace.device}: {len(trace.requests):,} requests on {streams}, "
@@ -97,7 +98,7 @@ def _heading(trace: DeviceTrace) -> str:
     )
 
 
-def _table(outcomes: dict[str, Outcome], had_bytes: int | None) -> Table:
+def _table(outcomes: dict[str, Footprint], had_bytes: int | None) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Target", overflow="fold")
     for title in ("Peak reserved", "Smallest card", "Driver calls"):
@@ -110,5 +111,5 @@ def _table(outcomes: dict[str, Outcome], had_bytes: int | None) -> Table:
         cells.append(f"{sum(outcome.calls_by_step[0].values()):,}")
         if had_bytes:
             cells.append("yes" if sizes[1] <= had_bytes else "no")
-        table.add_row(Text(printable(target)), *cells)
+        table.add_row(Text(one_line(target)), *cells)
     return table

@@ -25,7 +25,7 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names {named!r}, and a snapshot holds only plain data")
 
 
-class _Entry(NamedTuple):
+class _HistoryEntry(NamedTuple):
     action: str
     address: int
     size_bytes: int
@@ -59,7 +59,7 @@ def read_snapshot(file: IO[bytes]) -> Trace:
 
 
 def _read_device(
-    device: int, entries: list[_Entry], segments: list[Any], notes: list[str]
+    device: int, entries: list[_HistoryEntry], segments: list[Any], notes: list[str]
 ) -> DeviceTrace:
     trace = DeviceTrace(device)
     held_at_end = _held_blocks(segments)
@@ -93,7 +93,9 @@ def _read_device(
     return trace
 
 
-def _actions_that_free(entries: list[_Entry], held_at_end: list[_Entry]) -> tuple[str, ...]:
+def _actions_that_free(
+    entries: list[_HistoryEntry], held_at_end: list[_HistoryEntry]
+) -> tuple[str, ...]:
     """Other streams may use a block until its free completes, so no allocator has it before."""
     actions = {entry.action for entry in [*entries, *held_at_end]}
     tells_completion = actions & {*_FREES, "active_pending_free", "active_awaiting_free"}
@@ -101,16 +103,16 @@ def _actions_that_free(entries: list[_Entry], held_at_end: list[_Entry]) -> tupl
 
 
 def _allocated_earlier(
-    entries: list[_Entry], held_at_end: list[_Entry], frees: tuple[str, ...]
-) -> list[_Entry]:
+    entries: list[_HistoryEntry], held_at_end: list[_HistoryEntry], frees: tuple[str, ...]
+) -> list[_HistoryEntry]:
     """Blocks whose address is first heard of in a free, or only in the final state."""
-    first: dict[int, _Entry] = {}
+    first: dict[int, _HistoryEntry] = {}
     for entry in [*(e for e in entries if e.action == "alloc" or e.action in frees), *held_at_end]:
         first.setdefault(entry.address, entry)
     return [entry for _, entry in sorted(first.items()) if entry.action != "alloc"]
 
 
-def _fatal_request(entries: list[_Entry]) -> int | None:
+def _fatal_request(entries: list[_HistoryEntry]) -> int | None:
     """The last refused request, unless the job went on allocating or no card could hold it."""
     for index in reversed(range(len(entries))):
         if entries[index].action == "alloc":
@@ -120,7 +122,9 @@ def _fatal_request(entries: list[_Entry]) -> int | None:
     return None
 
 
-def _room_bytes(refused: _Entry, since: list[_Entry], segments: list[Any]) -> int | None:
+def _room_bytes(
+    refused: _HistoryEntry, since: list[_HistoryEntry], segments: list[Any]
+) -> int | None:
     if not segments or refused.device_free_bytes >= refused.size_bytes:
         return None  # a limit on the process, which the snapshot does not state
     final_bytes = sum(_number(segment, "total_size") for segment in segments)
@@ -128,7 +132,7 @@ def _room_bytes(refused: _Entry, since: list[_Entry], segments: list[Any]) -> in
     return final_bytes - growth_bytes + refused.device_free_bytes
 
 
-def _entries(history: Any) -> list[_Entry]:
+def _entries(history: Any) -> list[_HistoryEntry]:
     entries = []
     for index, raw in enumerate(_list({"history": history}, "history", _MAX_ENTRIES)):
         try:
@@ -139,11 +143,11 @@ def _entries(history: Any) -> list[_Entry]:
             rest = _number(raw, "stream", 0), _number(raw, "device_free", 0)
         except ValueError as error:
             raise ValueError(f"entry {index}: {error}") from None
-        entries.append(_Entry(action, *place, *rest))
+        entries.append(_HistoryEntry(action, *place, *rest))
     return entries
 
 
-def _held_blocks(segments: list[Any]) -> list[_Entry]:
+def _held_blocks(segments: list[Any]) -> list[_HistoryEntry]:
     """With each block's state as its action."""
     held = []
     unread = MAX_REQUESTS
@@ -155,7 +159,7 @@ def _held_blocks(segments: list[Any]) -> list[_Entry]:
             if (state := _field(block, "state", str)) != "inactive":
                 requested_bytes = _number(block, "requested_size", 0) or size_bytes
                 start = _number(block, "address", address)
-                held.append(_Entry(state, start, requested_bytes, stream))
+                held.append(_HistoryEntry(state, start, requested_bytes, stream))
             address += size_bytes
     return held
 

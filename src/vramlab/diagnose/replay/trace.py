@@ -13,7 +13,7 @@ MAX_LIVE_BYTES = TiB
 FREE = -1
 
 
-class Request(NamedTuple):
+class BlockRequest(NamedTuple):
     block: int
     size_bytes: int
     """FREE for a free."""
@@ -28,11 +28,11 @@ class DeviceTrace:
         if not 0 <= device < MAX_DEVICES:
             raise ValueError(f"devices are numbered 0 to {MAX_DEVICES - 1}, not {device}")
         self.device = device
-        self.requests: list[Request] = []
+        self.requests: list[BlockRequest] = []
         self.peak_live_bytes = 0
         self.failed_with_bytes: int | None = None
         """The memory that the job had, if it ended by running out."""
-        self._live: dict[Hashable, Request] = {}
+        self._live: dict[Hashable, BlockRequest] = {}
         self._live_bytes = 0
         self._streams: dict[Hashable, int] = {0: 0}
 
@@ -55,7 +55,7 @@ class DeviceTrace:
         stream_number = self._streams.setdefault(stream, len(self._streams))
         if stream_number >= MAX_STREAMS:
             raise ValueError(f"more streams than the limit of {MAX_STREAMS} a device")
-        self._live[name] = Request(len(self.requests), size_bytes, stream_number)
+        self._live[name] = BlockRequest(len(self.requests), size_bytes, stream_number)
         self._append(self._live[name])
 
     def free(self, name: Hashable) -> None:
@@ -63,9 +63,9 @@ class DeviceTrace:
             raise ValueError(f"block {name!r} is freed, but is not allocated at this point")
         allocation = self._live.pop(name)
         self._live_bytes -= allocation.size_bytes
-        self._append(Request(allocation.block, FREE))
+        self._append(BlockRequest(allocation.block, FREE))
 
-    def _append(self, request: Request) -> None:
+    def _append(self, request: BlockRequest) -> None:
         if len(self.requests) == MAX_REQUESTS:
             raise ValueError(f"more requests than the limit of {MAX_REQUESTS:,} a device")
         self.requests.append(request)

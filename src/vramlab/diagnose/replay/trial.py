@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vramlab import gpu
-from vramlab.diagnose.replay.trace import FREE, Request
+from vramlab.diagnose.replay.trace import FREE, BlockRequest
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.targets.protocols import AllocatorTarget
 from vramlab.targets.spec import TargetSpec
@@ -19,7 +19,7 @@ class Usage:
 
 
 def run_trial(
-    spec: TargetSpec, vendor: str, requests: list[Request], card_bytes: int, steps: int
+    spec: TargetSpec, vendor: str, requests: list[BlockRequest], card_bytes: int, steps: int
 ) -> Usage | None:
     """The driver's account of `steps` passes, or None if the target runs out of memory."""
     driver, control = gpu.load(vendor), Control()
@@ -56,7 +56,7 @@ def _open_allocator(spec: TargetSpec, vendor: str) -> AllocatorTarget:
 
 
 def _play(
-    target: AllocatorTarget, requests: list[Request], streams: list[int], live: dict[int, int]
+    target: AllocatorTarget, requests: list[BlockRequest], streams: list[int], live: dict[int, int]
 ) -> None:
     for block, size_bytes, stream in requests:
         if size_bytes > 0:

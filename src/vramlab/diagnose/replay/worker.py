@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from vramlab.diagnose.replay.job import Job, Outcome
+from vramlab.diagnose.replay.job import Footprint, Job
 from vramlab.diagnose.replay.trace import DeviceTrace
 from vramlab.diagnose.replay.trial import Usage, run_trial
 from vramlab.errors import CommandError
@@ -47,7 +47,7 @@ class _Replayer:
     job: Job
     trace: DeviceTrace
 
-    def measure(self) -> Outcome:
+    def measure(self) -> Footprint:
         live_bytes = self.trace.peak_live_bytes
         roomy_bytes = min(round_up(max(self.job.machine.memory, 4 * live_bytes), GRAIN_BYTES), TiB)
         usage = self._try(roomy_bytes, self.job.steps)
@@ -65,7 +65,7 @@ class _Replayer:
                 lambda grains: self._try(grains * GRAIN_BYTES, 1) is not None,
                 *(-(-size_bytes // GRAIN_BYTES) for size_bytes in bounds),
             )
-        return Outcome(live_bytes, usage.peak_reserved_bytes, usage.calls_by_step, card_bytes)
+        return Footprint(live_bytes, usage.peak_reserved_bytes, usage.calls_by_step, card_bytes)
 
     def _try(self, card_bytes: int, steps: int) -> Usage | None:
         receiver, sender = multiprocessing.Pipe(duplex=False)
@@ -109,7 +109,7 @@ class _Replayer:
             sender.send(CommandError(f"on a card of {format_size(card_bytes)}, raised {raised}"))
 
 
-def _outcome(job: Job, trace: DeviceTrace) -> Outcome | CommandError:
+def _outcome(job: Job, trace: DeviceTrace) -> Footprint | CommandError:
     try:
         return _Replayer(job, trace).measure()
     except CommandError as error:

@@ -10,7 +10,7 @@ from typing import TextIO
 import pydantic
 
 from vramlab.diagnose.watch.files import FORMAT, HEAD_BYTES, is_recording
-from vramlab.diagnose.watch.records import Card, Header, Record, Setting
+from vramlab.diagnose.watch.records import CardSample, Header, Record, Setting
 from vramlab.diagnose.watch.series import Series
 from vramlab.errors import UsageError, reading
 from vramlab.text import decoded
@@ -42,7 +42,7 @@ class Recording:
     setting: Setting
     virtual: str | None
     duration_s: float = 0.0
-    cards: dict[str, Card] = field(default_factory=dict)
+    cards: dict[str, CardSample] = field(default_factory=dict)
     # By a card's id, or HOST, and then by the figure's name.
     series: defaultdict[str, defaultdict[str, Series]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(Series))
@@ -76,7 +76,7 @@ def load_recording(path: Path) -> Recording:
 def read_recording(text: TextIO, name: str) -> Recording:
     lines = _lines(text)
     header = _read_header(next(lines, ""), name)
-    reader = _Reader(Recording(name, header, header, header.virtual))
+    reader = _RecordReader(Recording(name, header, header, header.virtual))
     for line in lines:
         try:
             reader.take(Record.model_validate_json(line))
@@ -104,7 +104,7 @@ def _read_header(line: str, name: str) -> Header:
         ) from None
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self._settings: dict[int, Setting] = {}
@@ -179,7 +179,7 @@ class _Reader:
             if total and available is not None:
                 self._add(time_s, 0, HOST, name, max(0, total - available), total)
 
-    def _take_card(self, time_s: float, pid: int, card: Card) -> None:
+    def _take_card(self, time_s: float, pid: int, card: CardSample) -> None:
         cards = self.recording.cards
         if card.id == HOST or (card.id not in cards and len(cards) == _MAX_CARDS):
             return

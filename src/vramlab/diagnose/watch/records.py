@@ -8,11 +8,11 @@ Bytes = Annotated[int, Field(ge=0, le=1 << 64)]
 Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
-class _Line(BaseModel):
+class _JsonLine(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
-class Setting(_Line):
+class Setting(_JsonLine):
     """What the header says of the machine, and a `process` record of one process."""
 
     platform: str | None = None
@@ -30,7 +30,7 @@ class Header(Setting):
     system: str | None = None
 
 
-class Card(_Line):
+class CardSample(_JsonLine):
     id: str
     device: int | None = None
     name: str | None = None
@@ -48,7 +48,7 @@ class Record(Setting):
     pid: int
 
     # sample, oom and host
-    cards: list[Card] = []
+    cards: list[CardSample] = []
     # sample and oom
     pinned_bytes: Bytes | None = None
     ledger_pinned_bytes: Bytes | None = None

@@ -10,7 +10,7 @@ from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.pinned import PinnedPool
 from vramlab.reference.offload.plan import Plan, Planner
 from vramlab.reference.offload.residency import Residency
-from vramlab.reference.offload.tenant import Card, Tenant
+from vramlab.reference.offload.tenant import Tenancy, Tenant
 from vramlab.reference.offload.weights import Group
 
 
@@ -32,7 +32,7 @@ class Model:
 
     def __init__(
         self,
-        card: Card,
+        card: Tenancy,
         groups: Sequence[Group],
         *,
         budget_bytes: int,
@@ -63,7 +63,7 @@ class Model:
         with self._locked():
             if not self._tenant.holds:
                 self._tenant.rebalance()
-            self._pin_what_is_streamed()
+            self._pin_streamed()
 
     def acquire(self, index: int, stream: int = 0, *, backward: bool = False) -> list[int]:
         """Where work queued on `stream` will find a group's weights, until the release."""
@@ -161,7 +161,7 @@ class Model:
             self._fill(index)
         self._copier.wait()
 
-    def _pin_what_is_streamed(self) -> None:
+    def _pin_streamed(self) -> None:
         streamed = self._streamed()
         if streamed != self._pinned_groups:  # so a refused pin is not tried again at every step
             self._copier.pin_only(weight for group in streamed for weight in group.weights)

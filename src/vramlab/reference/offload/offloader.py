@@ -7,7 +7,7 @@ from vramlab.reference.allocator import Allocator
 from vramlab.reference.offload.model import Model
 from vramlab.reference.offload.pinned import pinned_pool
 from vramlab.reference.offload.residency import BudgetError
-from vramlab.reference.offload.tenant import Card
+from vramlab.reference.offload.tenant import Tenancy
 from vramlab.reference.offload.weights import Group
 
 
@@ -24,7 +24,7 @@ class Offloader:
         self._heap = heap = allocator.heap(device)
         if headroom_bytes is None:
             headroom_bytes = heap.books.budget_bytes // 16
-        self.card = Card(heap, headroom_bytes)
+        self.card = Tenancy(heap, headroom_bytes)
         self._models: list[Model] = []
         self._abandoned: deque[tuple[Model, object]] = deque()
         heap.evictors.append(self.evict)

@@ -10,7 +10,7 @@ from vramlab.reference.offload.residency import BudgetError, Residency
 _LONGEST_WAIT_STEPS = 64
 
 
-class Card:
+class Tenancy:
     """The models on one device.
 
     Its lock comes before the heap's. The allocator calls `evict` with no heap locked, and models
@@ -40,7 +40,12 @@ class Tenant:
     """One model's claim on a card. Callers hold the card's lock."""
 
     def __init__(
-        self, card: Card, residency: Residency, planner: Planner, budget_bytes: int, priority: int
+        self,
+        card: Tenancy,
+        residency: Residency,
+        planner: Planner,
+        budget_bytes: int,
+        priority: int,
     ) -> None:
         self._card = card
         self._residency = residency

@@ -74,7 +74,7 @@ class SharedCard:
             except books.OutOfMemoryError as error:
                 if not (_had_room(error) and host.may_spill()):
                     raise
-                self._unpin_if_backing_is_short()
+                self._unpin_for_backing()
                 model = self._offloader.load(groups, **options | {"pinned": False})
         except books.OutOfMemoryError as error:
             raise _refusal(error) from None
@@ -115,7 +115,7 @@ class SharedCard:
         except books.OutOfMemoryError as error:
             empty_torch_cache()
             if _had_room(error):
-                self._unpin_if_backing_is_short()
+                self._unpin_for_backing()
         try:
             return _acquire(model, groups, stream, backward)
         except (BudgetError, books.OutOfMemoryError) as error:
@@ -133,7 +133,7 @@ class SharedCard:
         """PyTorch is out of memory. How much more the step needs is unknown, so give up all."""
         with self.locked():
             self.release_lingering()
-            unpinned = self._unpin_if_backing_is_short()
+            unpinned = self._unpin_for_backing()
             if self._offloader.card.evict(self.capacity_bytes, entirely=True) or unpinned:
                 self._heap.trim()
                 self.recoveries += 1
@@ -145,7 +145,7 @@ class SharedCard:
             self._heap.trim()
             model.begin_step()  # which finds the evicted groups a buffer
 
-    def _unpin_if_backing_is_short(self) -> bool:
+    def _unpin_for_backing(self) -> bool:
         """Windows refuses device memory when system memory runs short, and pinning takes that."""
         pinning = [m for m in self._loaded() if m.stats().pinned_bytes] if host.may_spill() else []
         for model in pinning:

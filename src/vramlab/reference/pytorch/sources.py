@@ -12,11 +12,11 @@ import torch
 from vramlab.reference.pytorch.memory import storage_at, tensor_over
 from vramlab.reference.pytorch.streamer import Streamer
 
-Storages = dict["Source", Any]
+Storages = dict["ByteSource", Any]
 
 
 class View(NamedTuple):
-    source: Source
+    source: ByteSource
     dtype: Any
     shape: tuple[int, ...]
     stride: tuple[int, ...]
@@ -32,7 +32,7 @@ class View(NamedTuple):
         return self.over(storages[self.source])
 
 
-class Source:
+class ByteSource:
     def __init__(self, streamer: Streamer, size_bytes: int) -> None:
         self.streamer = streamer
         self.size_bytes = size_bytes
@@ -47,7 +47,7 @@ class Source:
             cast.keep()
 
 
-class Weight(Source):
+class Weight(ByteSource):
     """The bytes of one weight, or of several that overlap. The host's copy is the true one."""
 
     def __init__(self, streamer: Streamer, host: Any, group: int, position: int) -> None:
@@ -84,7 +84,7 @@ class Weight(Source):
         self.streamer.written_back_bytes += self.size_bytes
 
 
-class Cast(Source):
+class Cast(ByteSource):
     """A copy in another type or layout, made afresh for each use.
 
     Autograd would otherwise keep autocast's copy of every weight until backward.
@@ -121,7 +121,7 @@ class Cast(Source):
 
 
 @contextmanager
-def fetched(sources: Iterable[Source]) -> Iterator[Storages]:
+def fetched(sources: Iterable[ByteSource]) -> Iterator[Storages]:
     """The weights behind these sources, on the device for work on the current stream."""
     by_streamer: dict[Streamer, set[Weight]] = {}
     for weight in filter(None, (source.weight() for source in sources)):

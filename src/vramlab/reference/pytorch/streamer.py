@@ -13,7 +13,7 @@ from vramlab.reference.offload import Group, HostRange
 from vramlab.reference.pytorch.card import Hold, SharedCard, release
 
 
-class _Calls(threading.local):
+class _OpenCalls(threading.local):
     def __init__(self) -> None:
         self.open: dict[int, list[Hold]] = {}
         """The modules whose forward is running, outermost first, and what each is holding."""
@@ -29,7 +29,7 @@ class Streamer:
         self.device = device
         self.written_back_bytes = 0
         self._groups = [Group(HostRange(t.data_ptr(), t.nbytes) for t in each) for each in groups]
-        self._calls = _Calls()
+        self._calls = _OpenCalls()
         self._called_in_step: set[int] = set()
         self._backward = -1
         self._node_holds: list[Hold] = []

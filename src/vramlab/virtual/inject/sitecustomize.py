@@ -8,7 +8,7 @@ import os
 import sys
 
 
-def _run_the_shadowed_sitecustomize() -> None:
+def _run_shadowed_sitecustomize() -> None:
     from importlib.machinery import PathFinder
 
     # Ours is recognised by its neighbour, since nested installations may each have added one.
@@ -25,4 +25,4 @@ if sys.version_info >= (3, 9):  # noqa: UP036 (any interpreter may be started)
     import _vramlab_inject  # type: ignore[import-not-found]
 
     _vramlab_inject.start()
-    _run_the_shadowed_sitecustomize()
+    _run_shadowed_sitecustomize()

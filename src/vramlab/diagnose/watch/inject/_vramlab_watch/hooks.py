@@ -23,7 +23,7 @@ _ERROR_CLASSES = (
 _OUT_OF_MEMORY_STATUS = 2
 
 
-class Hooks:
+class FailureHooks:
     """An import finder that finds nothing: each import is a moment to see what has arrived."""
 
     def __init__(

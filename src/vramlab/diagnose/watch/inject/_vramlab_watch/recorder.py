@@ -13,7 +13,7 @@ import sys
 import time
 
 from . import facts
-from .hooks import Hooks
+from .hooks import FailureHooks
 from .sampler import Sampler
 
 TYPE_CHECKING = False
@@ -40,7 +40,7 @@ class Recorder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._sampler = Sampler(journal)
-        self._hooks = Hooks(self._on_error, self._on_refused_pin, self._sampler.registered)
+        self._hooks = FailureHooks(self._on_error, self._on_refused_pin, self._sampler.registered)
         self._sampling = _thread.RLock()
         # For each thread of ours: the lock whose release stops it, and the one it releases then.
         self._threads: list[tuple[Any, Any]] = []
