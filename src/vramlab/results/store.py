@@ -15,7 +15,7 @@ from typing import Any
 
 import pydantic
 
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError, UsageError, reading
 from vramlab.results.junit import junit_xml
 from vramlab.results.model import FORMAT, Case, MergedRun, Run
 
@@ -56,12 +56,11 @@ def load_run(path: Path | str) -> Run:
     elif path.name == RESULTS and not path.exists() and path.with_name(JOURNAL).exists():
         path = path.with_name(JOURNAL)
     try:
-        content = path.read_bytes()
+        with reading(path):
+            content = path.read_bytes()
         if path.suffix == ".jsonl":
             return _replay(path, content)
         return _validated(path, json.loads(content))
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
