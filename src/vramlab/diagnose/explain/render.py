@@ -11,7 +11,7 @@ from rich.text import Text
 from vramlab.diagnose.explain.advice import MEANINGS, WATCH, advise
 from vramlab.diagnose.explain.failure import Failure
 from vramlab.diagnose.explain.logtext import one_line
-from vramlab.diagnose.explain.report import Explanation
+from vramlab.diagnose.explain.report import OomReport
 from vramlab.diagnose.explain.timeline import timeline
 from vramlab.diagnose.explain.verdicts import diagnose
 from vramlab.results.text import counted
@@ -30,7 +30,7 @@ _LOOKS = {
 }
 
 
-def show(report: Explanation, console: Console) -> None:
+def show(report: OomReport, console: Console) -> None:
     width = min(console.width, MAX_WIDTH)
     for part in _parts(report, width, console.options.ascii_only):
         # Tables pad their cells, and trailing blanks wrap badly when the report is pasted.
@@ -40,7 +40,7 @@ def show(report: Explanation, console: Console) -> None:
             console.print(line, soft_wrap=True)
 
 
-def _parts(report: Explanation, width: int, ascii_only: bool) -> Iterator[RenderableType]:
+def _parts(report: OomReport, width: int, ascii_only: bool) -> Iterator[RenderableType]:
     if report.recording:
         yield from timeline(report.recording, width, ascii_only)
         yield Text()

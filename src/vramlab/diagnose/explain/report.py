@@ -29,7 +29,7 @@ _NOT_TEXT = {
 
 
 @dataclass(frozen=True)
-class Explanation:
+class OomReport:
     name: str
     failures: list[Failure]
     omitted_failures: int = 0
@@ -46,7 +46,7 @@ class Explanation:
         }
 
 
-def explain(stream: io.BufferedIOBase, name: str) -> Explanation:
+def explain(stream: io.BufferedIOBase, name: str) -> OomReport:
     head = stream.read(HEAD_BYTES)
     for magic, problem in _NOT_TEXT.items():
         if head.startswith(magic):
@@ -54,9 +54,9 @@ def explain(stream: io.BufferedIOBase, name: str) -> Explanation:
     text = decoded(io.BufferedReader(_Rejoined(head, stream)), head, newline="")
     if not starts_recording(head):
         tally = read_log(text)
-        return Explanation(name, tally.failures, tally.omitted)
+        return OomReport(name, tally.failures, tally.omitted)
     recording = read_recording(text, name)
-    return Explanation(name, recorded_failures(recording), recording.omitted_ooms, recording)
+    return OomReport(name, recorded_failures(recording), recording.omitted_ooms, recording)
 
 
 class _Rejoined(io.RawIOBase):
