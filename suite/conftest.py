@@ -63,7 +63,7 @@ def effort(worker, target_spec):
     """
     if worker.depth != "quick":
         return 10
-    return 8 if target_spec.name.startswith("pluggable:") else 1
+    return 8 if target_spec.call_cost == "low" else 1
 
 
 @pytest.hookimpl(wrapper=True)

@@ -35,7 +35,7 @@ def request_after_loading(lab, report):
     return lab.allocate(figures.requested_bytes, stream, may_refuse=True)
 
 
-@pytest.mark.targets("torch")
+@pytest.mark.offering("torch-segments")
 @both_reports
 def test_the_native_allocator_fails_as_reported(lab, report):
     """PyTorch's message has the reported figures, to within a hundredth of the card."""
@@ -55,7 +55,7 @@ def test_the_native_allocator_fails_as_reported(lab, report):
             raise Violation(f"{name} is as reported", format_size(expected_bytes), message)
 
 
-@pytest.mark.targets("torch-expandable", "reference", "reference-mapped")
+@pytest.mark.offering("mapped-pages")
 @pytest.mark.only(vendor="cuda")  # on ROCm, neither maps pages by default
 @both_reports
 def test_mapping_pages_cures_only_the_fragmentation(lab, report):
@@ -67,7 +67,7 @@ def test_mapping_pages_cures_only_the_fragmentation(lab, report):
         lab.expect(lab.granted(request) != 0, "idle memory in many holes serves one request")
 
 
-@pytest.mark.targets("reference-torch")
+@pytest.mark.offering("vramlab.offload")
 def test_offloading_cures_the_shortage(lab):
     """With a fifth of the weights offloaded, request (a) is granted in every block."""
     visited = workload.sample_with_torch(as_reported(lab, "a"), offload=True)

@@ -53,7 +53,7 @@ def expect(holds, rule, attempt):
         raise Violation(rule, "it", json.dumps(attempt))
 
 
-@pytest.mark.targets("torch-async")
+@pytest.mark.offering("torch-pools")
 @pytest.mark.only(vendor="cuda", platform="wsl")
 @pytest.mark.fills
 @pytest.mark.time_limit(300)

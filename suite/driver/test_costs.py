@@ -7,7 +7,7 @@ from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_SIZE
 from vramlab.sizes import KiB, MiB
 
-pytestmark = pytest.mark.targets("driver")
+pytestmark = pytest.mark.offering("bare-calls")
 
 
 @pytest.mark.parametrize(

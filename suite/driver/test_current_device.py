@@ -10,7 +10,7 @@ from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_INT, OUT_POINTER
 from vramlab.sizes import KiB, MiB
 
-pytestmark = [pytest.mark.targets("driver"), pytest.mark.only(devices=(2, 4, 8))]
+pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(devices=(2, 4, 8))]
 
 SIZE = 64 * MiB
 INVALID_CONTEXT, INVALID_HANDLE = 201, 400

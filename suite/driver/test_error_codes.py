@@ -20,7 +20,7 @@ from vramlab.harness.raw import OUT_POINTER
 from vramlab.outcomes import Unsupported
 from vramlab.sizes import KiB
 
-pytestmark = pytest.mark.targets("driver")
+pytestmark = pytest.mark.offering("bare-calls")
 
 BLOCK_BYTES = 64 * KiB
 

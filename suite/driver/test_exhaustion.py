@@ -9,7 +9,7 @@ from vramlab.harness.raw import OUT_POINTER
 from vramlab.outcomes import NotRun
 from vramlab.sizes import GiB, KiB, MiB, format_size
 
-pytestmark = [pytest.mark.targets("driver"), pytest.mark.fills]
+pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.fills]
 # Elsewhere a full card spills to system memory, and refuses nothing.
 where_cards_end = pytest.mark.only(platform="linux")
 

@@ -10,11 +10,11 @@ from vramlab.sizes import MiB
 by_each_path = pytest.mark.parametrize(
     "path",
     [
-        pytest.param("copy", marks=pytest.mark.targets("driver")),
-        pytest.param("kernel", marks=pytest.mark.targets("torch")),
+        pytest.param("copy", marks=pytest.mark.offering("bare-calls")),
+        pytest.param("kernel", marks=pytest.mark.offering("kernels")),
     ],
 )
-pytestmark = [pytest.mark.targets("driver", "torch"), by_each_path]
+pytestmark = [pytest.mark.offering("bare-calls", "kernels"), by_each_path]
 
 
 class ByCopy:

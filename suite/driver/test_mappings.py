@@ -6,7 +6,7 @@ from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_POINTER
 from vramlab.sizes import GiB
 
-pytestmark = pytest.mark.targets("driver")
+pytestmark = pytest.mark.offering("bare-calls")
 
 
 @pytest.fixture

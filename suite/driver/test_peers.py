@@ -9,7 +9,7 @@ from vramlab.harness.raw import OUT_INT
 from vramlab.outcomes import Unsupported
 from vramlab.sizes import KiB, MiB
 
-pytestmark = [pytest.mark.targets("driver"), pytest.mark.only(devices=(2, 4, 8))]
+pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(devices=(2, 4, 8))]
 
 ALREADY_ENABLED, NOT_ENABLED = 704, 705
 # cuCtxEnablePeerAccess (D) and hip_peer.cpp (S)

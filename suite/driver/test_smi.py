@@ -7,7 +7,7 @@ from vramlab.outcomes import NotRun, Violation
 from vramlab.runner.plan import discovery
 from vramlab.sizes import MiB
 
-pytestmark = [pytest.mark.targets("driver"), pytest.mark.only(platform="linux")]
+pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(platform="linux")]
 
 
 def expect_smi_to_see_a_size_for_each_device(lab):

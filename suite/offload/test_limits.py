@@ -1,10 +1,8 @@
 """An offloader within its budget, on a full card, and short of pinned memory."""
 
-import itertools
-
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
+from vramlab.harness import DRIVER_SLACK_BYTES, sweep
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.offloader
@@ -96,17 +94,13 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
     lab.synchronize()
     lab.trim()
     held = {entry: lab.ledger(entry) for entry in ("device_bytes", "pinned_bytes")}
-    stride = 5 if worker.depth == "quick" else 1
-    for nth in itertools.count(1, stride):
-        lab.inject("any", nth, persistent=persistent)
-        result = lab.run_through_faults(model, stream)
-        injected = lab.stop_injecting()
+    for injection in sweep(persistent=persistent, stride=5 if worker.depth == "quick" else 1):
+        with injection.during(lab):
+            result = lab.run_under_injection(model, stream)
+        rule = f"weights are right after call {injection.nth} failed"
         for each in (result, lab.run(model, stream)):
-            lab.expect(lab.wrong_weights(each) == 0, f"weights are right after call {nth} failed")
+            lab.expect(lab.wrong_weights(each) == 0, rule)
         lab.unload(model)
         lab.synchronize()
         lab.trim()
-        for entry, before in held.items():
-            lab.expect(lab.ledger(entry) <= before, f"nothing is lost when call {nth} fails")
-        if not injected.value:
-            break
+        injection.expect_nothing_lost(lab, held)

@@ -1,10 +1,8 @@
-"""Fail an operation's first driver call, then its second, and so on until it meets no fault."""
-
-import itertools
+"""A driver call that fails under an allocator, whichever call it is."""
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
+from vramlab.harness import DRIVER_SLACK_BYTES, sweep
 from vramlab.sizes import KiB, MiB
 
 pytestmark = [
@@ -17,10 +15,10 @@ pytestmark = [
 HOLDINGS = ("device_bytes", "handles", "mappings")
 
 
-def sweep(new_lab, operation):
-    """Give each fault a fresh target, and check the same things after each."""
-    for nth in itertools.count(1):
-        lab = new_lab()
+def on_fresh_targets(new_lab, persistent, operation):
+    """Give each failure a fresh target, and check the same things after each."""
+    for injection in sweep(persistent=persistent):
+        lab, nth = new_lab(), injection.nth
         lab.start()
         stream = lab.stream(0)
         lab.write(lab.allocate(4 * KiB, stream))
@@ -29,7 +27,7 @@ def sweep(new_lab, operation):
         held = {entry: lab.ledger(entry) for entry in HOLDINGS}
         counted = lab.counted(0) if lab.offers("counted_bytes") else None
 
-        injected = operation(lab, stream, nth)
+        operation(lab, stream, injection)
 
         again = lab.allocate(5 * MiB, stream)
         lab.write(again)
@@ -42,47 +40,42 @@ def sweep(new_lab, operation):
         if counted is not None:
             lab.expect(lab.counted(0) == counted, f"the books balance after call {nth} failed")
         if lab.offers("trim"):
-            for entry, before in held.items():
-                lab.expect(lab.ledger(entry) <= before, f"nothing is lost when call {nth} fails")
+            injection.expect_nothing_lost(lab, held)
         lab.finish()
-        if not injected.value:
-            return
 
 
 def test_a_fault_while_allocating_does_no_harm(new_lab, worker, persistent):
     """Whichever driver call fails under an allocation, data, books and further use are intact."""
 
-    def allocate(lab, stream, nth):
+    def allocate(lab, stream, injection):
+        nth = injection.nth
         size = 7 * MiB if worker.depth == "quick" else 25 * MiB
         if not lab.offers("trim"):  # it must not find the size in its cache from the last round
             size += (2 * nth + 16 * persistent) * MiB
         before = lab.ledger("device_bytes")
-        lab.inject("any", nth, persistent=persistent)
-        block = lab.allocate_through_faults(size, stream)
-        injected = lab.stop_injecting()
+        with injection.during(lab):
+            block = lab.allocate_under_injection(size, stream)
         if block.address is None and not lab.offers("trim"):  # the others are judged after a trim
             kept = lab.ledger("device_bytes") - before
             lab.expect(kept <= DRIVER_SLACK_BYTES, f"nothing is lost when call {nth} fails")
         lab.write(block)
         lab.expect(lab.damage(block) == 0, f"a block is whole although call {nth} failed")
         lab.free(block)
-        return injected
 
-    sweep(new_lab, allocate)
+    on_fresh_targets(new_lab, persistent, allocate)
 
 
 def test_a_fault_while_freeing_does_no_harm(new_lab, persistent):
     """If a free cannot mark the streams that use its block, the block is still not reused early."""
 
-    def free(lab, stream, nth):
+    def free(lab, stream, injection):
         lab.require("record_stream")
         block, other = lab.allocate(5 * MiB, stream), lab.stream(0)
         lab.wait(other, stream)
         lab.gate(other)
         lab.write(block, other)
         lab.record_stream(block, other)
-        lab.inject("any", nth, persistent=persistent)
-        lab.free(block)
-        return lab.stop_injecting()
+        with injection.during(lab):
+            lab.free(block)
 
-    sweep(new_lab, free)
+    on_fresh_targets(new_lab, persistent, free)

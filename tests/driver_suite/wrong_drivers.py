@@ -9,6 +9,7 @@ import ctypes
 import pytest
 
 from vramlab.gpu import abi
+from vramlab.gpu.functions import NAMES
 from vramlab.harness.raw import DriverLab
 from vramlab.runner.worker.collection import CASE
 from vramlab.sizes import MiB
@@ -139,7 +140,7 @@ def pytest_runtest_call(item):
         def call(name, *words):
             return invoke(lab, lab._symbol(name), list(words))
 
-        return fault(lab, call, lab._names[function], words)
+        return fault(lab, call, NAMES[function], words)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(DriverLab, "_invoke", invoke_wrongly)

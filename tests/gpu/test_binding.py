@@ -7,7 +7,7 @@ both_vendors = pytest.mark.parametrize("machine", ["h100", "mi300x"])
 PRELUDE = """
     import ctypes, threading, pytest
     from vramlab import gpu
-    from vramlab.gpu import abi
+    from vramlab.gpu import abi, functions
     from vramlab.gpu.smi import open_smi
     from vramlab.sizes import MiB
     driver = gpu.load()
@@ -24,7 +24,7 @@ PRELUDE = """
 @both_vendors
 def test_every_declared_function_exists_and_memory_of_each_kind_works(run_script, machine):
     script = """
-    symbols = [getattr(declared, driver.vendor) for declared in abi.FUNCTIONS.values()]
+    symbols = [functions.symbol_of(name, driver.vendor) for name in functions.FUNCTIONS]
     assert [name for name in symbols if name and not hasattr(driver.library, name)] == []
     assert "/virtual/lib/" in driver.path
 

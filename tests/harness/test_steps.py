@@ -5,32 +5,38 @@ import threading
 
 import pytest
 
-from vramlab.harness.claims import Reading
-from vramlab.harness.steps import Recorder, replay, step
+from vramlab.harness.recording import StepLog, replay
 from vramlab.outcomes import Unsupported, Violation
 from vramlab.sizes import MiB
+from vramlab.steps.claims import Reading
+from vramlab.steps.declaration import step
 
 
-class Counter(Recorder):
+class Counter(StepLog):
     def __init__(self, stride=1):
         super().__init__()
         self.total, self.stride, self.threads = 0, stride, []
 
-    @step
+    @step()
     def add(self, amount):
         self.threads.append(threading.current_thread())
         self.total += amount * self.stride
 
-    @step
+    @step()
     def read(self):
         return Reading(self.total)
 
-    @step
-    def expect(self, claim):
+    @step()
+    def judge(self, claim):
         if not claim.holds:
             raise Violation("it adds up", claim.expected, claim.observed)
 
-    @step
+    @step(recorded_as="add_twice")
+    def double(self, amount):
+        self.add(amount)
+        self.add(amount)
+
+    @step()
     def decline(self):
         raise NotImplementedError("not here")
 
@@ -41,16 +47,24 @@ def recorded():
     for _ in counter.rounds(100):
         counter.add(2)
     counter.together(lambda: counter.add(1), lambda: counter.add(amount=0))
-    counter.expect(counter.read() - before == 201)
+    counter.judge(counter.read() - before == 201)
     return json.loads(json.dumps(counter.steps))
 
 
 def test_a_loop_is_recorded_once_and_replayed_in_full():
     steps, again = recorded(), Counter()
     replay(steps, again)
-    assert [entry["do"] for entry in steps] == ["read", "rounds", "together", "read", "expect"]
+    assert [entry["do"] for entry in steps] == ["read", "rounds", "together", "read", "judge"]
     assert again.total == 201
     assert again.steps[:2] == steps[:2]
+
+
+def test_a_step_is_recorded_under_its_stored_name_and_without_the_steps_inside_it():
+    counter, again = Counter(), Counter()
+    counter.double(3)
+    assert counter.steps == [{"do": "add_twice", "args": {"amount": 3}}]
+    replay(counter.steps, again)
+    assert again.total == 6
 
 
 def test_a_replay_judges_afresh():

@@ -7,12 +7,11 @@ import sys
 import pytest
 import yaml
 
-from vramlab.harness.raw import SYMBOLS
+from vramlab.gpu.functions import FUNCTIONS, symbol_of
 from vramlab.paths import shipped
-from vramlab.repro.write import prototypes
 from vramlab.repro.write.c_source import build_command, write_c
 from vramlab.repro.write.script import Program
-from vramlab.repro.write.subjects import Subject
+from vramlab.targets.registry import resolve
 from vramlab.virtual import launch
 from vramlab.virtual.machines import DEFECTS
 
@@ -101,19 +100,19 @@ def test_a_missing_wait_is_the_callers_fault_and_not_the_drivers(desk):
 @pytest.mark.parametrize("vendor", MACHINES)
 @pytest.mark.parametrize("language", ["c", "c++"])
 def test_every_call_compiles_with_arguments_of_any_kind(tmp_path, vendor, language):
-    functions = {pair[vendor == "rocm"] for pair in SYMBOLS.values()} - {None}
+    functions = {symbol_of(name, vendor): row.parameters for name, row in FUNCTIONS.items()}
+    del functions[None]
     steps = [{"do": "start", "args": {}}, {"do": "buffer", "args": {"size_bytes": 1}, "as": "host"}]
     steps += [{"do": "struct", "args": {"kind": kind, "device": 0}, "as": kind} for kind in STRUCTS]
     inside = {"op": "+", "left": {"ref": "host"}, "right": 8}
-    for function in sorted(functions):
+    for function, words in functions.items():
         for value in (None, inside):
-            words = prototypes.parameters(function)
             arguments = [{"out": "pointer"} if "&" in word and value else value for word in words]
             steps.append({"do": "call", "args": {"function": function, "arguments": arguments}})
     steps += [{"do": "switch_thread", "args": {"number": 1}}, {"do": "finish", "args": {}}]
     facts = {"title": "a */ b /* ??/", "rule": 'a "rule"\n', "kind": "driver", "devices": 1}
     source = tmp_path / "pack" / f"repro.{language}"
     source.parent.mkdir()
-    source.write_text(write_c(Program(steps=steps, vendor=vendor, subject=Subject(()), **facts)))
+    source.write_text(write_c(Program(steps=steps, vendor=vendor, spec=resolve("driver"), **facts)))
 
     assert build(vendor, source, "-Wno-unused-result").exists()

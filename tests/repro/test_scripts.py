@@ -1,67 +1,232 @@
-"""The helpers in repro/parts keep up with the harness and the targets that they stand for."""
+"""Scripts are cut from the steps and adapters that the suite runs, and mean the same."""
 
+import ast
 import builtins
 import dataclasses
-import dis
 import inspect
+import json
+import subprocess
+import symtable
+import sys
+from pathlib import Path
 
 import pytest
 
-from vramlab.harness import LABS
-from vramlab.repro.write.library import Library, global_names
+import vramlab
+from vramlab.repro.write import script
 from vramlab.repro.write.script import Program, write_script
-from vramlab.repro.write.statements import HELPERS
-from vramlab.repro.write.subjects import subject_of
 from vramlab.repro.write.values import Expressions, InexpressibleError
 from vramlab.sizes import GiB, KiB, MiB
+from vramlab.steps import BY_KIND
+from vramlab.steps.declaration import DECLARATIONS
 from vramlab.targets import registry
 from vramlab.virtual import launch, pytorch
 from vramlab.virtual.machines import load_machine
 
 START = {"do": "start", "args": {}}
 FINISH = {"do": "finish", "args": {}}
+MACHINES = {"cuda": "rtx5090", "rocm": "rx9070xt"}
 # Steps that only a target with the matching method can have taken.
-OPTIONAL = {"trim", "counted", "reserved", "set_budget", "record_stream"}
+OPTIONAL = {
+    "counted": "counted_bytes",
+    "reserved": "reserved_bytes",
+    "set_budget": "set_budget",
+    "record_stream": "record_stream",
+}
 
 
 def program(target, vendor="cuda", steps=(START, FINISH), **more):
     spec = registry.resolve(target)
-    kind = spec.kind or "allocator"
-    facts = {"title": "t", "rule": "r", "kind": kind, "vendor": vendor, "devices": 1} | more
-    return Program(steps=list(steps), subject=subject_of(spec, kind), **facts)
+    facts = {"title": "t", "rule": "r", "kind": spec.kind or "allocator", "devices": 2} | more
+    return Program(steps=list(steps), spec=spec, vendor=vendor, **facts)
 
 
-def every_step(kind, left_out):
-    """Each step of the lab once, with every argument. They are written out, and never taken."""
-    steps = [START, {"do": "stream", "args": {"device": 0}, "as": "stream1"}]
-    for name, method in inspect.getmembers(LABS[kind], lambda member: hasattr(member, "is_step")):
-        names = list(inspect.signature(method).parameters)[1:]
-        if name not in {"start", "expect", "stream", *left_out}:
-            steps.append({"do": name, "args": dict.fromkeys(names, 1)})
+def step(action, made=None, **args):
+    return {"do": action, "args": args} | ({"as": made} if made else {})
+
+
+def ref(handle):
+    return {"ref": handle}
+
+
+def every_step(plain):
+    """Each step once, with every argument. They are written out, and never taken."""
+    classes = [owner for _, owner in script._cast(plain).classes["target"]]
+    methods = {getattr(node, "name", "") for owner in classes for node in owner.body}
+    steps = [START]
+    for name, declared in DECLARATIONS.items():
+        is_offered = name not in OPTIONAL or methods & {OPTIONAL[name], "__getattr__"}
+        if is_offered and (method := getattr(BY_KIND[plain.kind], declared.method, None)):
+            parameters = list(inspect.signature(method).parameters)[1:]
+            steps.append(step(name, f"{name}1", **dict.fromkeys(parameters, 1)))
     return [*steps, FINISH]
 
 
-@pytest.mark.parametrize("vendor", ["cuda", "rocm"])
-@pytest.mark.parametrize("target", [*registry.builtin_names(), "pluggable:a.so:b:c", "json:loads"])
-def test_every_step_can_be_written_with_no_name_left_undefined(target, vendor):
-    plain = program(target, vendor)
-    left_out = set() if "methods" in plain.subject.parts else OPTIONAL
-    source = write_script(dataclasses.replace(plain, steps=every_step(plain.kind, left_out))).source
-
-    module = compile(source, "repro.py", "exec")
-    defined = {i.argval for i in dis.get_instructions(module) if i.opname == "STORE_NAME"}
-    assert global_names(source) - defined - set(dir(builtins)) == set()
-    assert ("import resolve" in source) == target.startswith("reference")
+def undefined_names(source):
+    top = symtable.symtable(source, "repro.py", "exec")
+    defined = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
+    used, scopes = set(), [top]
+    while scopes:
+        scope = scopes.pop()
+        scopes += scope.get_children()
+        used |= {s.get_name() for s in scope.get_symbols() if s.is_global() and s.is_referenced()}
+    return used - defined - set(dir(builtins))
 
 
-@pytest.mark.parametrize("kind", ["allocator", "offloader"])
-def test_helpers_take_their_steps_arguments_by_the_same_names(kind):
-    library = Library(["common", "virtual", "cuda", kind, "targets/methods"], {})
-    for name, method in inspect.getmembers(LABS[kind], lambda member: hasattr(member, "is_step")):
-        if name not in ("start", "expect"):
-            parameters = list(inspect.signature(method).parameters.values())[1:]
-            positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-            assert library.positional(HELPERS.get(name, name)) == positional, name
+@pytest.mark.parametrize("vendor", MACHINES)
+@pytest.mark.parametrize(
+    ("target", "kind"),
+    [
+        *((name, spec.kind) for name, spec in registry.builtins().items()),
+        ("pluggable:a.so:b:c", "allocator"),
+        ("json:loads", "allocator"),
+        ("json:loads", "offloader"),
+        ("driver", "driver"),
+    ],
+)
+def test_every_step_can_be_written_for_every_target(target, kind, vendor):
+    plain = program(target, vendor, kind=kind)
+    source = write_script(dataclasses.replace(plain, steps=every_step(plain))).source
+
+    tree = ast.parse(source, feature_version=(3, 9))
+    assert undefined_names(source) == set()
+    names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assert len(names) == len(set(names))
+    assert ("from vramlab" in source) == target.startswith("reference")
+    code = [line for line in source.splitlines() if not line.startswith("from ")]
+    assert [line for line in code if len(line) > 100] == []
+
+
+def test_the_steps_and_the_binding_need_only_the_standard_library():
+    package_root = str(Path(vramlab.__file__).parents[1])
+    imports = "import vramlab.steps, vramlab.repro.write.runtime"
+    imports += ", vramlab.targets.adapters.driver.allocators, vramlab.targets.adapters.pluggable"
+    source = f"import sys; sys.path.append({package_root!r}); {imports}"
+    subprocess.run([sys.executable, "-I", "-S", "-c", source], check=True)
+
+
+def read(action, **args):
+    """A reading, and a claim about it that always holds."""
+    claim = {"op": "!=", "left": ref("reading1"), "right": -99}
+    return [step(action, "reading1", **args), step("expect", claim=claim, rule=action)]
+
+
+def allocator_tour():
+    block, batch, home, other = map(ref, ("block1", "batch1", "stream1", "stream2"))
+    return [
+        START,
+        step("stream", "stream1", device=1),
+        step("stream", "stream2", device=1),
+        step("used", "used1", device=1),
+        step("allocate", "block1", size_bytes=3 * MiB, stream=home),
+        step("allocate_many", "batch1", times=3, size_bytes=5 * MiB, stream=other),
+        *(step("gate", stream=home), step("write", held=block), step("write", held=batch)),
+        *(step("wait", stream=other, earlier=home), step("synchronize", stream=other)),
+        *(*read("damage"), *read("overlaps"), *read("misaligned"), *read("owner", block=block)),
+        *(*read("granted", held=batch), *read("growth", device=1, since=ref("used1"))),
+        *(*read("used_by_smi", device=1), *read("current_device"), *read("pending_error")),
+        *(step("free", held=batch), step("free", held=batch), step("synchronize"), step("trim")),
+        step("leave_free", "ballast1", device=1, room_bytes=GiB),
+        step("exhaust", "batch2", size_bytes=128 * MiB, stream=home),
+        *read("granted", held=ref("batch2")),
+        *(step("free", held=ref("batch2")), step("release", ballast=ref("ballast1"))),
+        step("inject", kind="any", persistent=True),
+        step("allocate_through_faults", "block2", size_bytes=4 * GiB, stream=home),
+        *(*read("stop_injecting"), *read("granted", held=ref("block2"))),
+        step("absorb_cache", sizes_bytes=[MiB], stream=home),
+        *read("ledger", entry="device_bytes"),
+    ]
+
+
+def offloader_tour():
+    options = {"device": 1, "budget_bytes": 48 * MiB, "pinned": True, "async_copies": True}
+    model, stream = ref("model1"), ref("stream1")
+    return [
+        START,
+        step("stream", "stream1", device=1),
+        step("model", "model1", sizes_bytes=[10 * MiB] * 6, **options),
+        step("run", "pass1", model=model, stream=stream, measure=True),
+        step("run", "pass2", model=model, stream=stream, interrupt_at=2),
+        *(*read("wrong_weights", result=ref("pass1")), *read("wrong_weights", result=ref("pass2"))),
+        *(*read("peak_used", result=ref("pass1")), *read("refused", result=ref("pass1"))),
+        *(*read("pinned_weights", model=model), *read("changed_weights", model=model)),
+        step("revise", "model2", model=model),
+        step("twin", "model3", model=ref("model2")),
+        step("run", "pass3", model=ref("model3"), stream=stream),
+        *read("wrong_weights", result=ref("pass3")),
+        *(step("unload", model=ref("model3")), step("synchronize"), step("trim")),
+        *read("ledger", entry="device_bytes"),
+    ]
+
+
+def driver_tour():
+    host = {"address": ref("buffer1"), "size_bytes": 4096}
+    return [
+        START,
+        step("buffer", "buffer1", size_bytes=4096),
+        step("paint", **host, first=7, stride=1),
+        *(
+            *read("mismatches", **host, first=7, stride=1),
+            *read("mismatches", **host, first=7, stride=0),
+        ),
+    ]
+
+
+TOURS = {"allocator": allocator_tour, "offloader": offloader_tour, "driver": driver_tour}
+IN_THE_SUITE = """
+    import json, sys
+    from vramlab.harness import LABS, Conditions, replay
+    from vramlab.targets.registry import resolve
+
+    target, kind, vendor, steps = json.loads({request!r})
+    lab = LABS[kind](lambda: resolve(target).open(vendor), Conditions(vendor=vendor, exact=True))
+    handles = {{}}
+    for step in steps:
+        replay([step], lab, handles)
+        if step["do"] == "expect":
+            rule, observed = step["args"]["rule"], int(handles["reading1"])
+            print(f"ok: {{rule}}: expected != -99, {{observed=}}")
+"""
+
+
+def toured_targets():
+    yield pytest.param("driver", "driver", "rocm")
+    for name, spec in registry.builtins().items():
+        if "torch" in spec.packages:
+            yield pytest.param(name, spec.kind, "cuda", marks=pytest.mark.slow)
+        else:
+            yield from (pytest.param(name, spec.kind, vendor) for vendor in MACHINES)
+
+
+@pytest.mark.parametrize(("target", "kind", "vendor"), list(toured_targets()))
+def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, kind, vendor):
+    plain = program(target, vendor, TOURS[kind](), kind=kind, rule="ledger")
+    if lack := plain.spec.missing():
+        pytest.skip(lack)
+    machine = launch.environment(load_machine(MACHINES[vendor]), devices=2)
+    variables = pytorch.environment(machine) | dict(plain.spec.environment)
+    request = json.dumps([target, kind, vendor, plain.steps])
+
+    def readings(source):
+        lines = run_script(source, variables=variables).splitlines()
+        return [line for line in lines if line.startswith("ok: ") and "observed=" in line]
+
+    in_the_suite = readings(IN_THE_SUITE.format(request=request))
+    assert len(in_the_suite) == sum(each["do"] == "expect" for each in plain.steps)
+    assert readings(write_script(plain).source) == in_the_suite
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "most_lines"),
+    [
+        ("allocator", "driver", 530),
+        ("offloader", "reference-offload", 340),
+        ("driver", "driver", 95),
+    ],
+)
+def test_even_a_script_of_many_kinds_of_step_stays_short(kind, target, most_lines):
+    source = write_script(program(target, "cuda", TOURS[kind](), kind=kind)).source
+    assert len(source.splitlines()) <= most_lines
 
 
 def test_a_step_that_has_no_helper_is_named():
@@ -87,50 +252,3 @@ def test_sizes_keep_their_value_inside_any_expression(value):
     text = Expressions(str).write({"op": "%", "left": times, "right": 3 * MiB})
 
     assert eval(text, {"KiB": KiB, "MiB": MiB, "GiB": GiB}) == (7 - value) * value % (3 * MiB)
-
-
-def ordinary_use(kind):
-    def step(action, made=None, **args):
-        return {"do": action, "args": args} | ({"as": made} if made else {})
-
-    stream, held = {"ref": "stream1"}, {"ref": "held1"}
-    if kind == "allocator":
-        use = [step("allocate", "held1", size_bytes=MiB, stream=stream), step("write", held=held)]
-        reading, ending = step("damage", "faults1"), step("free", held=held)
-    else:
-        options = {"device": 0, "budget_bytes": 48 * MiB, "pinned": True, "async_copies": True}
-        use = [step("model", "held1", sizes_bytes=[10 * MiB] * 6, **options)]
-        use += [step("run", "pass1", model=held, stream=stream)]
-        reading = step("wrong_weights", "faults1", result={"ref": "pass1"})
-        ending = step("unload", model=held)
-    claim = {"op": "==", "left": {"ref": "faults1"}, "right": 0}
-    judging = [reading, step("expect", claim=claim, rule="intact")]
-    return [
-        START,
-        step("stream", "stream1", device=0),
-        *use,
-        *judging,
-        ending,
-        step("trim"),
-        FINISH,
-    ]
-
-
-def standalone_targets():
-    specs = [registry.resolve(name) for name in registry.builtin_names()]
-    return [
-        pytest.param(spec, id=spec.name, marks=[pytest.mark.slow] * spec.uses_torch)
-        for spec in specs
-        if not spec.name.startswith("reference")
-    ]
-
-
-@pytest.mark.parametrize("spec", standalone_targets())
-def test_each_targets_standalone_form_works(run_script, spec):
-    if lack := spec.missing():
-        pytest.skip(lack)
-    steps = ordinary_use(spec.kind)
-    source = write_script(program(spec.name, steps=steps, variables=spec.environment)).source
-    variables = pytorch.environment(launch.environment(load_machine("rtx5090")))
-
-    assert run_script(source, variables=variables).count("ok: ") == 2

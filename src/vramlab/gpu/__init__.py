@@ -5,7 +5,7 @@ import threading
 from vramlab.gpu.cuda import CudaDriver
 from vramlab.gpu.driver import DeviceInfo, Driver, MemoryInfo
 from vramlab.gpu.errors import (
-    DeviceFault,
+    DeviceError,
     DriverError,
     DriverUnavailable,
     InvalidDevice,
@@ -19,7 +19,7 @@ from vramlab.gpu.libraries import VENDORS, is_loaded, open_library
 
 __all__ = [
     "VENDORS",
-    "DeviceFault",
+    "DeviceError",
     "DeviceInfo",
     "Driver",
     "DriverError",
@@ -33,6 +33,7 @@ __all__ = [
     "load",
 ]
 
+DRIVERS: dict[str, type[CudaDriver | HipDriver]] = {"cuda": CudaDriver, "rocm": HipDriver}
 _drivers: dict[str, Driver] = {}
 _loading = threading.RLock()
 
@@ -45,9 +46,19 @@ def load(vendor: str | None = None) -> Driver:
         raise ValueError(f"unknown vendor {vendor!r}; choose from {', '.join(VENDORS)}")
     with _loading:
         if vendor not in _drivers:
-            driver_class = CudaDriver if vendor == "cuda" else HipDriver
-            _drivers[vendor] = driver_class(*open_library(vendor))
+            _drivers[vendor] = _started(DRIVERS[vendor](*open_library(vendor)))
         return _drivers[vendor]
+
+
+def _started(driver: Driver) -> Driver:
+    try:
+        driver.calls.check("init", 0)
+        device_count = driver.device_count()
+    except DriverError as error:
+        raise DriverUnavailable(f"{driver.path}: {error}") from error
+    if device_count == 0:
+        raise DriverUnavailable(f"{driver.path} sees no GPU")
+    return driver
 
 
 def _load_any() -> Driver:

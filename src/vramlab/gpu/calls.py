@@ -1,40 +1,46 @@
-"""Calling a vendor's library by the binding's own function names, and raising on failure."""
+"""Calling a vendor's library by the table's function names, and raising on failure."""
 
 import ctypes
 from typing import Any
 
-from vramlab.gpu import abi
-from vramlab.gpu.errors import ERROR_CLASSES, NOT_READY, DriverError
+from vramlab.gpu.errors import ERROR_CLASSES, NOT_READY, NOT_SUPPORTED, DriverError
+from vramlab.gpu.functions import FUNCTIONS, TYPES, symbol_of
 
-_NOT_SUPPORTED = 801
+_RESULT_TYPES = {
+    name: TYPES[row.parameters[0].removeprefix("&")].ctype
+    for name, row in FUNCTIONS.items()
+    if row.parameters
+}
+_SIZED = {name for name, row in FUNCTIONS.items() if row.parameters[1:2] == ["size"]}
 
 
 class Calls:
     def __init__(self, vendor: str, library: ctypes.CDLL) -> None:
-        self._symbols: dict[str, str] = {}
+        self._vendor = vendor
         self._functions: dict[str, Any] = {}
-        for name, declared in abi.FUNCTIONS.items():
-            if (symbol := getattr(declared, vendor)) is None:
-                continue
-            self._symbols[name] = symbol
+        for name, row in FUNCTIONS.items():
             # An older driver lacks the newer calls. That matters only to those who make them.
-            if hasattr(library, symbol):
-                function = library[symbol]
-                function.argtypes = declared.argtypes
-                self._functions[name] = function
+            if (symbol := symbol_of(name, vendor)) and hasattr(library, symbol):
+                self._functions[name] = library[symbol]
+                self._functions[name].argtypes = [
+                    ctypes.c_void_p if word.startswith("&") else TYPES[word].ctype
+                    for word in row.parameters
+                ]
 
     def status(self, name: str, *args: Any) -> int:
         """Make the call and return its status code, leaving any last error in place."""
         function = self._functions.get(name)
-        return _NOT_SUPPORTED if function is None else function(*args)
+        return NOT_SUPPORTED if function is None else function(*args)
 
     def check(self, name: str, *args: Any) -> None:
         if code := self.status(name, *args):
             raise self.error(name, code)
 
-    def output(self, ctype: Any, name: str, *args: Any) -> Any:
+    def get(self, name: str, *args: Any) -> int:
         """Make a call whose first argument receives the result."""
-        result = ctype()
+        if name in _SIZED:
+            args = (_fitting(args[0]), *args[1:])
+        result = _RESULT_TYPES[name]()
         self.check(name, ctypes.byref(result), *args)
         return result.value or 0
 
@@ -50,4 +56,12 @@ class Calls:
         # HIP keeps a failure until it is read, and would blame the caller's next kernel for it.
         self.status("take_last_error")
         error_name = text.value.decode() if text.value else "an unknown error"
-        return ERROR_CLASSES.get(code, DriverError)(self._symbols[name], code, error_name)
+        symbol = str(symbol_of(name, self._vendor))
+        return ERROR_CLASSES.get(code, DriverError)(symbol, code, error_name)
+
+
+def _fitting(size_bytes: int) -> int:
+    """ctypes would wrap a size outside size_t around, and allocate something else."""
+    if size_bytes < 0:
+        raise ValueError(f"a size cannot be negative, and {size_bytes} is")
+    return min(size_bytes, 2**64 - 1)

@@ -1,7 +1,7 @@
 """CUDA's driver API, in which the current device is the device of the current context."""
 
 import ctypes
-import threading
+import functools
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,33 +14,26 @@ _RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "cudart64_13.dll", "cudart64_
 
 class CudaDriver(Driver):
     vendor = "cuda"
+    _INTEGRATED_ATTRIBUTE = 18
 
     def __init__(self, library: ctypes.CDLL, path: str) -> None:
         super().__init__(library, path)
-        self._contexts: dict[int, int] = {}
-        self._retaining = threading.RLock()
-
-    def context(self, device: int) -> int:
-        """The device's primary context, which PyTorch uses too. It costs memory, so it is lazy."""
-        if device not in self._contexts:
-            with self._retaining:
-                if device not in self._contexts:
-                    self._contexts[device] = self._handle("retain_context", device)
-        return self._contexts[device]
+        # Each device's primary context, which PyTorch uses too. It costs memory, so it is lazy.
+        self.context = functools.cache(lambda device: self.calls.get("retain_context", device))
 
     def version(self) -> str:
-        major, rest = divmod(self._int("version"), 1000)
+        major, rest = divmod(self.calls.get("version"), 1000)
         return f"{major}.{rest // 10}"
 
     def current_device(self) -> int | None:
-        return self._int("get_device") if self._handle("get_context") else None
+        return self.calls.get("get_device") if self.calls.get("get_context") else None
 
     def set_device(self, device: int) -> None:
         self.calls.check("set_context", self.context(device))
 
     @contextmanager
     def using(self, device: int) -> Iterator[None]:
-        previous = self._handle("get_context")
+        previous = self.calls.get("get_context")
         self.set_device(device)
         try:
             yield
@@ -55,17 +48,8 @@ class CudaDriver(Driver):
     def copy(self, destination: int, source: int, size_bytes: int, stream: int = 0) -> None:
         self.calls.check("cuda_copy", destination, source, size_bytes, stream)
 
-    def copy_peer(
-        self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int
-    ) -> None:
-        ends = (to, self.context(to_device), source, self.context(source_device))
-        self.calls.check("cuda_copy_peer", *ends, size_bytes, stream)
-
-    def enable_peer(self, peer: int) -> None:
-        self.calls.check("cuda_enable_peer", self.context(peer), 0)
-
-    def disable_peer(self, peer: int) -> None:
-        self.calls.check("cuda_disable_peer", self.context(peer))
+    def _as_peer(self, device: int) -> int:
+        return self.context(device)
 
     def _format_uuid(self, raw: bytes) -> str:
         return f"GPU-{uuid.UUID(bytes=raw)}"

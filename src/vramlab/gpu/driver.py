@@ -9,12 +9,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_size_t, c_uint64
 from typing import ClassVar, NamedTuple
 
 from vramlab.gpu import abi
 from vramlab.gpu.calls import Calls
-from vramlab.gpu.errors import DriverError, DriverUnavailable, InvalidValue
+from vramlab.gpu.errors import DriverError, InvalidValue
 
 
 class DeviceInfo(NamedTuple):
@@ -38,18 +38,12 @@ _run_callback = abi.HostFunction(lambda key: _queued_callbacks.pop(key)())
 
 class Driver(ABC):
     vendor: ClassVar[str]
+    _INTEGRATED_ATTRIBUTE: ClassVar[int]
 
     def __init__(self, library: ctypes.CDLL, path: str) -> None:
         self.library = library
         self.path = path
         self.calls = Calls(self.vendor, library)
-        try:
-            self.calls.check("init", 0)
-            device_count = self.device_count()
-        except DriverError as error:
-            raise DriverUnavailable(f"{path}: {error}") from error
-        if device_count == 0:
-            raise DriverUnavailable(f"{path} sees no GPU")
 
     # Where the vendors differ
 
@@ -76,16 +70,8 @@ class Driver(ABC):
         """Queue a copy between any two of device, pinned and pageable memory."""
 
     @abstractmethod
-    def copy_peer(
-        self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int
-    ) -> None: ...
-
-    @abstractmethod
-    def enable_peer(self, peer: int) -> None:
-        """Let the current device reach the plain allocations of `peer`."""
-
-    @abstractmethod
-    def disable_peer(self, peer: int) -> None: ...
+    def _as_peer(self, device: int) -> int:
+        """How calls about peers name a device."""
 
     @abstractmethod
     def _format_uuid(self, raw: bytes) -> str: ...
@@ -93,29 +79,32 @@ class Driver(ABC):
     # Devices
 
     def device_count(self) -> int:
-        return self._int("device_count")
+        return self.calls.get("device_count")
 
     def describe(self, device: int) -> DeviceInfo:
-        name, pci, uuid = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
+        name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
         self.calls.check("device_name", name, len(name), device)
-        self.calls.check("device_pci", pci, len(pci), device)
         self.calls.check("device_uuid", uuid, device)
         return DeviceInfo(
             name=name.value.decode(errors="replace"),
-            total_bytes=self.calls.output(c_size_t, "device_total", device),
-            pci_address=pci.value.decode().lower(),
+            total_bytes=self.calls.get("device_total", device),
+            pci_address=self.pci_address(device),
             uuid=self._format_uuid(uuid.raw),
-            integrated=self._has(abi.ATTRIBUTE_INTEGRATED, device),
+            integrated=self.is_integrated(device),
         )
+
+    def pci_address(self, device: int) -> str:
+        self.calls.check("device_pci", text := ctypes.create_string_buffer(32), 32, device)
+        return text.value.decode().lower()
+
+    def is_integrated(self, device: int) -> bool:
+        return bool(self.calls.get("device_attribute", self._INTEGRATED_ATTRIBUTE, device))
 
     def supports_mapping(self, device: int) -> bool:
         return self._has(abi.ATTRIBUTE_MAPPING_SUPPORTED, device)
 
     def supports_pools(self, device: int) -> bool:
         return self._has(abi.ATTRIBUTE_POOLS_SUPPORTED, device)
-
-    def can_access_peer(self, device: int, peer: int) -> bool:
-        return bool(self._int("can_access_peer", device, peer))
 
     def memory_info(self, device: int) -> MemoryInfo:
         free, total = c_size_t(), c_size_t()
@@ -130,19 +119,19 @@ class Driver(ABC):
     # Plain and stream-ordered allocation
 
     def allocate(self, size_bytes: int) -> int:
-        return self._handle("allocate", _fitting(size_bytes))
+        return self.calls.get("allocate", size_bytes)
 
     def free(self, address: int) -> None:
         self.calls.check("free", address)
 
     def allocate_async(self, size_bytes: int, stream: int = 0) -> int:
-        return self._handle("allocate_async", _fitting(size_bytes), stream)
+        return self.calls.get("allocate_async", size_bytes, stream)
 
     def free_async(self, address: int, stream: int = 0) -> None:
         self.calls.check("free_async", address, stream)
 
     def default_pool(self, device: int) -> int:
-        return self._handle("default_pool", device)
+        return self.calls.get("default_pool", device)
 
     def pool_bytes(self, pool: int, attribute: int) -> int:
         """Read one of the `abi.POOL_*` attributes."""
@@ -160,22 +149,22 @@ class Driver(ABC):
         """The device that holds `address`, or None if it is not device memory."""
         if self._memory_type(address) in (None, abi.MEMORY_TYPE_HOST):
             return None
-        return self._int("pointer_attribute", abi.POINTER_DEVICE_ORDINAL, address)
+        return self.calls.get("pointer_attribute", abi.POINTER_DEVICE_ORDINAL, address)
 
     # Virtual memory
 
     def granularity_bytes(self, device: int) -> int:
         properties = byref(_physical_memory_on(device))
-        return int(self.calls.output(c_size_t, "granularity", properties, abi.GRANULARITY_MINIMUM))
+        return self.calls.get("granularity", properties, abi.GRANULARITY_MINIMUM)
 
     def reserve(self, size_bytes: int, alignment_bytes: int = 0) -> int:
-        return self._handle("reserve", _fitting(size_bytes), alignment_bytes, None, 0)
+        return self.calls.get("reserve", size_bytes, alignment_bytes, None, 0)
 
     def unreserve(self, address: int, size_bytes: int) -> None:
         self.calls.check("unreserve", address, size_bytes)
 
     def create(self, size_bytes: int, device: int) -> int:
-        return self._handle("create", _fitting(size_bytes), byref(_physical_memory_on(device)), 0)
+        return self.calls.get("create", size_bytes, byref(_physical_memory_on(device)), 0)
 
     def release(self, handle: int) -> None:
         self.calls.check("release", handle)
@@ -194,7 +183,7 @@ class Driver(ABC):
     # Pinned host memory, usable from every device
 
     def allocate_pinned(self, size_bytes: int) -> int:
-        return self._handle("allocate_pinned", _fitting(size_bytes), abi.HOST_PORTABLE)
+        return self.calls.get("allocate_pinned", size_bytes, abi.HOST_PORTABLE)
 
     def free_pinned(self, address: int) -> None:
         self.calls.check("free_pinned", address)
@@ -208,11 +197,29 @@ class Driver(ABC):
     def is_pinned(self, address: int) -> bool:
         return self._memory_type(address) == abi.MEMORY_TYPE_HOST
 
+    # Peers
+
+    def can_access_peer(self, device: int, peer: int) -> bool:
+        return bool(self.calls.get("can_access_peer", device, peer))
+
+    def enable_peer(self, peer: int) -> None:
+        """Let the current device reach the plain allocations of `peer`."""
+        self.calls.check("enable_peer", self._as_peer(peer), 0)
+
+    def disable_peer(self, peer: int) -> None:
+        self.calls.check("disable_peer", self._as_peer(peer))
+
+    def copy_peer(
+        self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int
+    ) -> None:
+        ends = (to, self._as_peer(to_device), source, self._as_peer(source_device))
+        self.calls.check("copy_peer_async", *ends, size_bytes, stream)
+
     # Streams and events
 
     def create_stream(self, *, blocking: bool = False) -> int:
         """A stream on the current device. A blocking one is ordered with the default stream."""
-        return self._handle("create_stream", 0 if blocking else abi.STREAM_NON_BLOCKING)
+        return self.calls.get("create_stream", 0 if blocking else abi.STREAM_NON_BLOCKING)
 
     def destroy_stream(self, stream: int) -> None:
         self.calls.check("destroy_stream", stream)
@@ -240,7 +247,7 @@ class Driver(ABC):
         self.calls.check("fill", address, byte, size_bytes, stream)
 
     def create_event(self, *, timing: bool = False) -> int:
-        return self._handle("create_event", 0 if timing else abi.EVENT_DISABLE_TIMING)
+        return self.calls.get("create_event", 0 if timing else abi.EVENT_DISABLE_TIMING)
 
     def destroy_event(self, event: int) -> None:
         self.calls.check("destroy_event", event)
@@ -255,32 +262,19 @@ class Driver(ABC):
         self.calls.check("synchronize_event", event)
 
     def elapsed_ms(self, start: int, end: int) -> float:
-        return float(self.calls.output(c_float, "elapsed", start, end))
-
-    def _int(self, name: str, *args: object) -> int:
-        return int(self.calls.output(c_int, name, *args))
-
-    def _handle(self, name: str, *args: object) -> int:
-        return int(self.calls.output(c_void_p, name, *args))
+        return float(self.calls.get("elapsed", start, end))
 
     def _has(self, attribute: dict[str, int], device: int) -> bool:
         try:
-            return bool(self._int("device_attribute", attribute[self.vendor], device))
+            return bool(self.calls.get("device_attribute", attribute[self.vendor], device))
         except InvalidValue:  # a driver from before the feature does not know its attribute
             return False
 
     def _memory_type(self, address: int) -> int | None:
         try:
-            return self._int("pointer_attribute", abi.POINTER_MEMORY_TYPE, address) or None
+            return self.calls.get("pointer_attribute", abi.POINTER_MEMORY_TYPE, address) or None
         except InvalidValue:
             return None
-
-
-def _fitting(size_bytes: int) -> int:
-    """ctypes would wrap a size outside size_t around, and allocate something else."""
-    if size_bytes < 0:
-        raise ValueError(f"a size cannot be negative, and {size_bytes} is")
-    return min(size_bytes, 2**64 - 1)
 
 
 def _location(device: int) -> abi.Location:

@@ -1,6 +1,7 @@
 """Driver status codes as exceptions. CUDA and HIP number these alike."""
 
 NOT_READY = 600
+NOT_SUPPORTED = 801
 
 
 class DriverUnavailable(RuntimeError):
@@ -38,8 +39,8 @@ class NotSupported(DriverError):
     """The device, the platform or this version of the driver does not offer the call."""
 
 
-class DeviceFault(DriverError):
-    """Queued work faulted. Every later call fails until the process is restarted."""
+class DeviceError(DriverError):
+    """Queued work failed on the device. Every later call fails until the process is restarted."""
 
 
 ERROR_CLASSES: dict[int, type[DriverError]] = {
@@ -50,8 +51,8 @@ ERROR_CLASSES: dict[int, type[DriverError]] = {
     201: InvalidHandle,
     217: NotSupported,
     400: InvalidHandle,
-    700: DeviceFault,
+    700: DeviceError,
     709: InvalidHandle,
-    719: DeviceFault,
-    801: NotSupported,
+    719: DeviceError,
+    NOT_SUPPORTED: NotSupported,
 }

@@ -9,14 +9,15 @@ from vramlab.gpu.driver import Driver
 
 class HipDriver(Driver):
     vendor = "rocm"
+    _INTEGRATED_ATTRIBUTE = 16
 
     def version(self) -> str:
-        major, rest = divmod(self._int("version"), 10_000_000)
+        major, rest = divmod(self.calls.get("version"), 10_000_000)
         minor, patch = divmod(rest, 100_000)
         return f"{major}.{minor}.{patch}"
 
     def current_device(self) -> int:
-        return self._int("get_device")
+        return self.calls.get("get_device")
 
     def set_device(self, device: int) -> None:
         self.calls.check("set_device", device)
@@ -36,16 +37,8 @@ class HipDriver(Driver):
     def copy(self, destination: int, source: int, size_bytes: int, stream: int = 0) -> None:
         self.calls.check("hip_copy", destination, source, size_bytes, abi.HIP_COPY_DEFAULT, stream)
 
-    def copy_peer(
-        self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int
-    ) -> None:
-        self.calls.check("hip_copy_peer", to, to_device, source, source_device, size_bytes, stream)
-
-    def enable_peer(self, peer: int) -> None:
-        self.calls.check("hip_enable_peer", peer, 0)
-
-    def disable_peer(self, peer: int) -> None:
-        self.calls.check("hip_disable_peer", peer)
+    def _as_peer(self, device: int) -> int:
+        return device
 
     def _format_uuid(self, raw: bytes) -> str:
         return "GPU-" + raw.rstrip(b"\0").decode("ascii", errors="replace")

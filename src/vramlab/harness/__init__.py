@@ -4,8 +4,9 @@ from vramlab.harness.allocators import AllocatorLab
 from vramlab.harness.lab import DRIVER_OBJECTS, Conditions, Lab
 from vramlab.harness.offloaders import OffloaderLab
 from vramlab.harness.raw import DriverLab
-from vramlab.harness.steps import Step, replay
-from vramlab.harness.witness import DRIVER_SLACK_BYTES
+from vramlab.harness.recording import Step, replay
+from vramlab.harness.sweeps import sweep
+from vramlab.steps.common import DRIVER_SLACK_BYTES
 
 LABS: dict[str, type[Lab]] = {
     "allocator": AllocatorLab,
@@ -23,4 +24,5 @@ __all__ = [
     "OffloaderLab",
     "Step",
     "replay",
+    "sweep",
 ]

@@ -13,7 +13,7 @@ import time
 from abc import ABC, abstractmethod
 from ctypes import byref, c_int, c_long, c_void_p
 
-from vramlab.gpu import Driver, abi
+from vramlab.gpu import Driver
 
 PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
@@ -27,8 +27,21 @@ class Gate(ABC):
     def open(self) -> None: ...
 
 
-def queue_gate(driver: Driver, stream: int) -> Gate:
-    return (Semaphore if sys.platform == "linux" else Event)(driver, stream)
+class Gates:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._shut: list[Gate] = []
+
+    def hold_back(self, stream: int) -> None:
+        self._shut.append((Semaphore if sys.platform == "linux" else Event)(self._driver, stream))
+
+    def renew_patience(self) -> None:
+        for gate in self._shut:
+            gate.renew_patience()
+
+    def open(self) -> None:
+        while self._shut:
+            self._shut.pop().open()
 
 
 class _TimerEvent(ctypes.Structure):
@@ -69,8 +82,7 @@ class Semaphore(Gate):
         if libc.timer_create(time.CLOCK_MONOTONIC, byref(expiry), byref(self._timer)):
             raise OSError("the system has no timer left for a gate")
         self.renew_patience()
-        wait = ctypes.cast(libc.sem_wait, abi.HostFunction)
-        driver.calls.check("call_on_stream", stream, wait, address)
+        driver.calls.check("call_on_stream", stream, libc.sem_wait, address)
 
     def renew_patience(self) -> None:
         once = (c_long * 4)(0, 0, 0, int(PATIENCE_S * 1e9))  # struct itimerspec

@@ -15,13 +15,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from vramlab.gpu import host
-from vramlab.harness.allocators import AllocatorLab, Block
-from vramlab.harness.ballast import Ballast
+from vramlab.harness.allocators import AllocatorLab
 from vramlab.harness.lab import Lab
-from vramlab.harness.offloaders import Model, OffloaderLab, Pass
-from vramlab.harness.streams import Stream
+from vramlab.harness.offloaders import OffloaderLab
 from vramlab.outcomes import Unsupported, Violation
 from vramlab.sizes import GiB, KiB, MiB
+from vramlab.steps.allocators import Block
+from vramlab.steps.common import Ballast, Stream
+from vramlab.steps.offloaders import Model, Pass
 
 _BOUNDARIES = (256, 512, 4 * KiB, 64 * KiB, MiB, 2 * MiB, 10 * MiB, 20 * MiB, 128 * MiB)
 _EDGES = [edge + offset for edge in _BOUNDARIES for offset in (0, -1, 1)]

@@ -4,18 +4,18 @@ import os
 import time
 from collections import deque
 
+import psutil
+
 from vramlab.gpu import Driver
 from vramlab.gpu.smi import CardReading, open_smi
 from vramlab.outcomes import NotRun
-from vramlab.sizes import MiB
 
-DRIVER_SLACK_BYTES = 4 * MiB  # a driver takes a granule or two for its own tables as it goes
 LATE_RETURN_S = 1.0
 _STEADY_READINGS = 4
 _MOST_READINGS = 200
 
 
-class Witness:
+class ThoroughWitness:
     def __init__(self, driver: Driver, *, exclusive: bool | None, late_s: float) -> None:
         self._driver = driver
         self._exclusive = exclusive
@@ -23,14 +23,13 @@ class Witness:
         self.may_have_seen_neighbour = False
 
     @classmethod
-    def for_card(cls, driver: Driver, device: int, *, late_s: float) -> "Witness":
+    def for_card(cls, driver: Driver, device: int, *, late_s: float) -> "ThoroughWitness":
         """For a process that already has a context there, and holds no lease."""
-        card = open_smi(driver.vendor).card(driver.describe(device).pci_address)
+        card = open_smi(driver.vendor).card(driver.pci_address(device))
         shared = card.drives_display or len(card.processes or ()) > 1
         return cls(driver, exclusive=False if shared else None, late_s=late_s)
 
     def reading_bytes(self, device: int) -> int:
-        """One reading, without waiting for anything."""
         if self._exclusive is False:
             own_bytes = (self.card(device).processes or {}).get(os.getpid())
             if own_bytes is None:
@@ -40,22 +39,34 @@ class Witness:
         free_bytes, total_bytes = self._driver.memory_info(device)
         return total_bytes - free_bytes
 
-    def settled_bytes(self, device: int, *, hoped_bytes: int | None = None) -> int:
-        """A reading that has stopped moving. ROCm returns memory late, so a high one gets time."""
+    def settled_bytes(self, device: int) -> int:
+        """A reading that has stopped moving."""
         self._driver.synchronize(device)
-        deadline_s = time.monotonic() + self._late_s
-        while True:
-            used_bytes = self._steady_bytes(device)
-            if hoped_bytes is None or used_bytes <= hoped_bytes or time.monotonic() >= deadline_s:
-                return used_bytes
-
-    def card(self, device: int) -> CardReading:
-        return open_smi(self._driver.vendor).card(self._driver.describe(device).pci_address)
-
-    def _steady_bytes(self, device: int) -> int:
         latest: deque[int] = deque(maxlen=_STEADY_READINGS)
         for _ in range(_MOST_READINGS):
             latest.append(self.reading_bytes(device))
             if latest.count(latest[0]) == _STEADY_READINGS:
                 return latest[0]
         raise NotRun(f"memory use on device {device} keeps moving while this process is idle")
+
+    def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
+        used_bytes = self.settled_bytes(device)
+        deadline_s = time.monotonic() + self._late_s
+        while used_bytes > hoped_bytes and time.monotonic() < deadline_s:
+            used_bytes = self.settled_bytes(device)
+        return used_bytes
+
+    def smi_bytes(self, device: int) -> int:
+        used_bytes = self.card(device).used_bytes
+        if used_bytes is None or not self._exclusive:
+            raise NotRun("needs SMI, and a card that nothing else uses")
+        return used_bytes
+
+    def resident_bytes(self) -> int:
+        return psutil.Process().memory_info().rss
+
+    def available_host_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def card(self, device: int) -> CardReading:
+        return open_smi(self._driver.vendor).card(self._driver.pci_address(device))

@@ -5,6 +5,7 @@ from typing import Literal
 
 from vramlab.repro.record import Step
 from vramlab.results.model import Case, Run
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual.machines import Machine
 
 Status = Literal["reproduces", "not-reproduced", "not-run"]
@@ -12,7 +13,7 @@ Layer = Literal["allocator", "offloader", "driver", "caller", "unknown"]
 
 
 @dataclass
-class Source:
+class Proof:
     """A program, and what became of running exactly this text."""
 
     text: str
@@ -33,6 +34,8 @@ class Evidence:
     rule: str
     expected: str
     observed: str
+    spec: TargetSpec | None = None
+    """None where the target cannot be found here."""
     layer: Layer = "unknown"
     race_check: Literal["clean", "found", "not-made"] = "not-made"
     race_finding: str = ""
@@ -44,16 +47,16 @@ class Evidence:
     switches: dict[str, bool] = field(default_factory=dict)
     """Each change that was tried, and whether the steps passed with it."""
     control: str | None = None
-    script: Source | None = None
-    c_file: Source | None = None
+    script: Proof | None = None
+    c_file: Proof | None = None
     no_script_because: str = ""
     no_c_file_because: str = ""
-    rerun: Source | None = None
+    rerun: Proof | None = None
     """Where there is no script, the case itself is run again."""
     not_run_because: str = ""
 
     @property
-    def proof(self) -> Source | None:
+    def proof(self) -> Proof | None:
         return self.script or self.rerun
 
     @property

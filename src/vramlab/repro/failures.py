@@ -6,10 +6,13 @@ import re
 from dataclasses import dataclass
 
 from vramlab.errors import UsageError
+from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
 from vramlab.results.model import Case, Run
 from vramlab.results.text import printable
 from vramlab.runner.cases import matches, names_test
+from vramlab.steps.declaration import Trait
+from vramlab.targets import registry
 
 _FAILING = ("failed", "known-failure")
 _CHOICES_SHOWN = 8
@@ -24,9 +27,10 @@ class Failure:
     def folder_name(self) -> str:
         """Safe on any file system, and free of a library's path."""
         target, vendor, *_ = key = _key(self.cases[0])
-        target = "pluggable" if target.startswith("pluggable:") else target
         test = self.cases[0].test.partition("[")[0].rpartition("::")[2].removeprefix("test_")
-        name = re.sub(r"[^a-z0-9]+", "-", f"{target} {vendor} {test}".lower())
+        name = re.sub(
+            r"[^a-z0-9]+", "-", f"{registry.without_path(target)} {vendor} {test}".lower()
+        )
         return f"{name[:72].strip('-')}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:6]}"
 
 
@@ -73,8 +77,9 @@ def _is_named(case: Case, wanted: str) -> bool:
 
 def _listed(failures: list[Failure]) -> str:
     ids = [printable(failure.cases[0].id) for failure in failures[:_CHOICES_SHOWN]]
-    more = [f"and {len(failures) - len(ids)} more"] * (len(failures) > len(ids))
-    return "".join(f"\n  {line}" for line in ids + more)
+    if len(failures) > len(ids):
+        ids.append(f"and {len(failures) - len(ids)} more")
+    return "".join(f"\n  {line}" for line in ids)
 
 
 def _key(case: Case) -> tuple[str, str, bool, str]:
@@ -102,6 +107,6 @@ def _awkwardness(case: Case) -> tuple[object, ...]:
     """A case that anyone's hardware can run, in few steps and on few cards, comes first."""
     steps = recorded_steps(case)
     taken = record.actions(steps)
-    needs_virtual = broken_rule(case) == record.RACE_RULE or bool(taken & {"inject", "ledger"})
+    needs_virtual = broken_rule(case) == RACE_RULE or record.any_has(steps, Trait.EXACT)
     size = len(record.leaves(steps))
     return not steps, "together" in taken, needs_virtual, case.cell.get("devices"), size, case.id

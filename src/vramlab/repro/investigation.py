@@ -10,7 +10,7 @@ from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.harness import LABS
 from vramlab.repro import record
-from vramlab.repro.evidence import Evidence, Source
+from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.failures import Failure, broken_rule, recorded_steps
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.repro.prove import proving
@@ -19,8 +19,7 @@ from vramlab.repro.reduce.diagnosis import Diagnosis
 from vramlab.repro.trial import bench as benches
 from vramlab.repro.trial.bench import Bench, Trial
 from vramlab.repro.write.c_source import write_c
-from vramlab.repro.write.script import Program, write_script
-from vramlab.repro.write.subjects import LIBRARY_VARIABLE, subject_of
+from vramlab.repro.write.script import LIBRARY_VARIABLE, Program, write_script
 from vramlab.repro.write.values import InexpressibleError
 from vramlab.results.model import Run
 from vramlab.targets import registry
@@ -50,6 +49,8 @@ def investigate(run: Run, failure: Failure, redact: Redactor, options: Options) 
             expected=str(case.details.get("expected", "")),
             observed=str(case.details.get("observed", "")),
         )
+        with contextlib.suppress(UsageError):
+            evidence.spec = registry.resolve(case.target)
         _seek_script(evidence, redact, options)
         if evidence.script:
             return evidence
@@ -63,7 +64,10 @@ def investigate(run: Run, failure: Failure, redact: Redactor, options: Options) 
 
 def _seek_script(evidence: Evidence, redact: Redactor, options: Options) -> None:
     case = evidence.case
-    kind, steps = str(case.details.get("kind")), recorded_steps(case) * ("rule" in case.details)
+    kind, steps = (
+        str(case.details.get("kind")),
+        recorded_steps(case) if "rule" in case.details else [],
+    )
     if case.details.get("died") and "::" in case.test:
         kind, steps = proving.recover_steps(evidence, allow_shared=options.allow_shared)
         if steps:
@@ -85,8 +89,7 @@ class _Investigation:
         self._case = evidence.case
         self._cell = Cell.from_axes(self._case.cell)
         self._kind = kind
-        self._spec = registry.resolve(self._case.target)
-        self._subject = subject_of(self._spec, self._kind)
+        self._spec = evidence.spec or registry.resolve(self._case.target)  # which says why not
         self._program_limit_s = _PROGRAM_LIMIT_S + 3 * self._case.duration_s
 
     def run(self, steps: list[Step]) -> None:
@@ -103,14 +106,14 @@ class _Investigation:
                 return
             twin = self._twin(bench)
             twin = twin and stack.enter_context(twin)
-            diagnosis = Diagnosis(evidence, self._kind, self._subject, bench, twin)
+            diagnosis = Diagnosis(evidence, self._kind, bench, twin)
             confirmed = diagnosis.confirm(steps)
             if isinstance(confirmed, Trial):
                 raise InexpressibleError(f"in a fresh process, its steps {_ending(confirmed)}")
             diagnosis.find_layer(confirmed)
             self._source(self._program(confirmed))  # no reducing what cannot be written
             reduced = diagnosis.reduce(confirmed, self._options.time_limit_s)
-            for candidate in [reduced, confirmed][: 1 + (reduced != confirmed)]:
+            for candidate in [reduced] if reduced == confirmed else [reduced, confirmed]:
                 if self._prove(candidate, diagnosis, bench):
                     return
             raise InexpressibleError("its steps fail inside vramlab, but not as a script")
@@ -163,7 +166,7 @@ class _Investigation:
 
     def _add_c_file(self, program: Program, bench: Bench | None) -> None:
         try:
-            source = self._evidence.c_file = Source(write_c(program))
+            source = self._evidence.c_file = Proof(write_c(program))
         except InexpressibleError as error:
             self._evidence.no_c_file_because = str(error)
             return
@@ -176,18 +179,19 @@ class _Investigation:
         for switch in diagnosis.controls(steps):
             yield dataclasses.replace(self._program(switch.mark(steps)), control=switch.words)
         plain, sound = self._program(steps), diagnosis.sound_target
-        if sound and self._subject.imports_vramlab:
+        if sound and self._spec.is_own:
             yield dataclasses.replace(plain, control=f"the target is {sound}", control_target=sound)
-        elif not self._subject.is_the_driver and diagnosis.passes_on_the_driver(steps):
+        elif not diagnosis.is_the_driver and diagnosis.passes_on_the_driver(steps):
             words = "the driver's own allocator stands in for the target"
             yield dataclasses.replace(plain, control=words, control_target="driver")
         yield plain
 
     def _program(self, steps: list[Step]) -> Program:
         redact, evidence, target = self._redact, self._evidence, self._case.target
-        blanks = dict(self._subject.blanks)
-        if (library := blanks.get("LIBRARY")) and redact(library) != library:
-            blanks["LIBRARY"] = f"./{redact(PureWindowsPath(library).name)}"
+        spec = self._spec
+        if spec.library and redact(spec.library) != spec.library:
+            library = f"./{redact(PureWindowsPath(spec.library).name)}"
+            spec = dataclasses.replace(spec, arguments=(library, *spec.arguments[1:]))
         version = evidence.run.environment.targets.get(target)
         name = " ".join(filter(None, (target, version)))
         gpus = benches.gpus_of(evidence.run, self._case)
@@ -199,9 +203,8 @@ class _Investigation:
             kind=self._kind,
             vendor=self._cell.vendor,
             devices=self._cell.devices,
-            subject=dataclasses.replace(self._subject, blanks=blanks),
+            spec=spec,
             hip_major=int(major) if major.isdecimal() else 7,
-            variables=self._spec.environment,
         )
 
     def _with_rule_redacted(self, step: Step) -> list[Step]:
@@ -209,16 +212,16 @@ class _Investigation:
             return [step]
         return [step | {"args": step["args"] | {"rule": self._redact(step["args"]["rule"])}}]
 
-    def _source(self, program: Program) -> Source:
+    def _source(self, program: Program) -> Proof:
         try:
             script = write_script(program)
         except (KeyError, TypeError, ValueError) as error:  # steps that no replay has vouched for
             raise InexpressibleError(f"a step has the wrong arguments ({error!r})") from error
-        return Source(script.source, needs_virtual=script.needs_virtual)
+        return Proof(script.source, needs_virtual=script.needs_virtual)
 
     def _script_environment(self, bench: Bench) -> dict[str, str]:
         environment = dict(bench.environment)
-        if library := self._subject.blanks.get("LIBRARY"):
+        if library := self._spec.library:
             environment[LIBRARY_VARIABLE] = library
         if bench.library_path and not self._case.virtual:
             environment.setdefault("HIP_LIBRARY", bench.library_path)

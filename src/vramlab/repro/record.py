@@ -1,4 +1,4 @@
-"""Reading and rewriting recorded steps, whose format is in harness/steps.py.
+"""Reading and rewriting recorded steps, whose format is in harness/recording.py.
 
 Steps that carry a control hold two variants at once, by means of three marks:
 
@@ -11,16 +11,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-Step = dict[str, Any]
+from vramlab.harness import Step as Step
+from vramlab.steps.declaration import DECLARATIONS, Trait
+
 Variant = Literal["failing", "control"]
 
-RACE_RULE = "all use of memory is ordered"
 CRASH_RULE = "the process survives"
-GIVEN_TWICE_RULE = "no address is handed out twice"
 HANG_LIMIT_S = 10
 HANG_RULE = f"each step returns within {HANG_LIMIT_S} s"
 
-_DEVICE_STEPS = ("start", "set_device", "stream", "used", "leave_free")
+
+def has(step: Step, traits: Trait) -> bool:
+    """Whether the step is declared with any of these."""
+    return step["do"] in DECLARATIONS and bool(DECLARATIONS[step["do"]].traits & traits)
+
+
+def any_has(steps: list[Step], traits: Trait) -> bool:
+    return any(has(step, traits) for step in leaves(steps))
 
 
 def bodies(step: Step) -> list[list[Step]]:
@@ -102,7 +109,7 @@ def owners(steps: list[Step]) -> dict[str, int]:
 
 def devices_used(steps: list[Step]) -> list[int]:
     """Only these are ever waited for, so that the others stay without a context."""
-    naming = (step for step in leaves(variant(steps, "failing")) if step["do"] in _DEVICE_STEPS)
+    naming = (step for step in leaves(variant(steps, "failing")) if has(step, Trait.USES_DEVICE))
     return sorted({int(step["args"].get("device", 0)) for step in naming})
 
 

@@ -20,7 +20,7 @@ from vramlab.errors import UsageError, unknown_word
 from vramlab.gpu import Driver
 from vramlab.paths import shipped
 from vramlab.reference.offload.pinned import pinned_pool
-from vramlab.targets import reference
+from vramlab.targets.adapters.reference import raw as reference
 from vramlab.targets.protocols import Setup
 from vramlab.targets.spec import Kind, TargetSpec
 
@@ -87,7 +87,9 @@ def resolve(target: str) -> TargetSpec:
     if name not in catalogue():
         raise UsageError(unknown_word("fault", name, catalogue()))
     kind = catalogue()[name].kind
-    return TargetSpec(PREFIX + name, kind, f"{__name__}:open_faulty", (name,), ("vramlab",))
+    return TargetSpec(
+        PREFIX + name, kind, f"{__name__}:open_faulty", ("vramlab",), arguments=(name,)
+    )
 
 
 def open_faulty(name: str, setup: Setup) -> Any:

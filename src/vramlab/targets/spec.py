@@ -23,10 +23,31 @@ class TargetSpec:
     name: str
     kind: Kind | None  # None for a user's factory, until `find_kind` has seen what it makes
     factory: str  # module:attribute
-    arguments: tuple[str, ...] = ()  # passed before the Setup
-    packages: tuple[str, ...] = ()  # the first is the one under test
+    packages: tuple[str, ...] = ()
+    """What it needs installed. The first is the one under test."""
     environment: Mapping[str, str] = field(default_factory=dict)
     offers: tuple[str, ...] = ()
+    """Words for the suite's `offering` marker. Optional methods are found on the adapter itself."""
+    call_cost: Literal["usual", "low"] = "usual"
+    """Where calls cost little, even a quick run can afford many."""
+    is_driver: bool = False
+    """Nothing stands between it and the driver, which therefore answers for its failures."""
+    arguments: tuple[str, ...] = ()  # passed to the factory before the Setup
+    builtin: bool = False
+
+    @property
+    def subject(self) -> str | None:
+        """The package under test."""
+        return self.packages[0] if self.packages else None
+
+    @property
+    def is_own(self) -> bool:
+        return self.subject == "vramlab"
+
+    @property
+    def library(self) -> str | None:
+        """The shared library that it was told to load."""
+        return self.arguments[0] if self.arguments and not self.packages else None
 
     @property
     def uses_torch(self) -> bool:
@@ -34,7 +55,7 @@ class TargetSpec:
         return "torch" in self.packages or self.kind is None or bool(self.arguments)
 
     def version(self) -> str | None:
-        return _installed_version(self.packages[0]) if self.packages else None
+        return self.subject and _installed_version(self.subject)
 
     def missing(self) -> str | None:
         """Why the target is not installed, if it is not."""

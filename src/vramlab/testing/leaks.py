@@ -8,9 +8,10 @@ from typing import Any
 
 from vramlab.errors import CannotRunError
 from vramlab.gpu import Driver
-from vramlab.harness.witness import DRIVER_SLACK_BYTES, LATE_RETURN_S, Witness
+from vramlab.harness.witness import LATE_RETURN_S, ThoroughWitness
 from vramlab.outcomes import NotRun
 from vramlab.sizes import format_size
+from vramlab.steps.common import DRIVER_SLACK_BYTES
 from vramlab.virtual.control import Control
 
 
@@ -62,11 +63,10 @@ class LeakCheck:
     def _read_cards(self) -> dict[str, int]:
         held = {}
         for device in self._devices:
-            witness = Witness.for_card(self._driver, device, late_s=LATE_RETURN_S)
-            before_bytes = self._before.get(_on(device))
-            hoped_bytes = None if before_bytes is None else before_bytes + DRIVER_SLACK_BYTES
+            witness = ThoroughWitness.for_card(self._driver, device, late_s=LATE_RETURN_S)
+            hoped_bytes = self._before.get(_on(device), sys.maxsize) + DRIVER_SLACK_BYTES
             try:
-                held[_on(device)] = witness.settled_bytes(device, hoped_bytes=hoped_bytes)
+                held[_on(device)] = witness.lowest_bytes(device, hoped_bytes)
             except NotRun as reason:
                 warnings.warn(f"no leak check at the driver's level: {reason}", stacklevel=1)
         return held

@@ -8,7 +8,7 @@ import pytest
 
 from vramlab.reference.offload import BudgetError, Group, HostRange, Offloader, pinned_pool
 from vramlab.sizes import KiB, MiB
-from vramlab.targets.reference import host_range
+from vramlab.targets.adapters.reference.raw import host_range
 
 LAYER_BYTES = 2 * MiB
 SAMPLE_BYTES = 64

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 _DEFAULT_TARGETS = ("reference", "torch", "torch-expandable")
-_POOLED_TARGETS = {"driver-pool", "torch-async"}
 
 
 def command(
@@ -42,7 +41,7 @@ def command(
     if refusals and (targets or len(refusals) == len(specs)):
         raise next(iter(refusals.values()))
     trace.notes += [f"Left out: {error}" for error in refusals.values()]
-    if pooled := sorted(_POOLED_TARGETS & specs.keys()):
+    if pooled := sorted(name for name, spec in specs.items() if "pooling" in spec.offers):
         trace.notes.append(
             f"For {' and '.join(pooled)}, the figures are those of the virtual driver's own pool, "
             "which never fragments. A real one may need more."

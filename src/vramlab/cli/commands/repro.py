@@ -54,17 +54,18 @@ def command(
     if vendor_dumps:
         folders.check_replaceable(contents.dumps_folder(out), zipped=False)
 
-    statuses = []
+    found = []
     for folder, failure in packs.items():
         redact = contents.redactor_for(results, run_folder, failure)
         evidence = investigate(results, failure, redact, options)
         contents.write_pack(folder, evidence, contents.read_log(run_folder, evidence.case), redact)
         _report(evidence, f"{folder} and {folders.zip_path(folder).name}")
-        statuses.append(evidence.status)
+        found.append(evidence)
     if vendor_dumps:
-        names = contents.write_dumps(out, [failure.cases[0] for failure in packs.values()])
+        names = contents.write_dumps(out, found)
         saved = f"not redacted, so read before sharing: {contents.dumps_folder(out)}"
         _say(saved if names else "no vendor's tool was found, so there are no dumps")
+    statuses = [evidence.status for evidence in found]
     if "not-reproduced" in statuses:
         raise Exit(1)
     if not_run := statuses.count("not-run"):

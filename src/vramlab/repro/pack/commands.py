@@ -47,11 +47,12 @@ def rerun_words(
     words = [*prefix, *program, "run", "--virtual" if case.virtual and not prefix else "--hardware"]
     words += ["--vendor", str(settings.pop("vendor")), "--target", case.target]
     matrix = plan.matrix if plan.matrix in matrix_names() else plan.depth
-    words += ["--matrix", matrix] * (matrix != DEFAULT_MATRIX)
-    words += [
-        word for axis, value in settings.items() for word in ("--only", f"{axis}={spell(value)}")
-    ]
-    words += ["--test", case.test] * ("::" in case.test)
+    if matrix != DEFAULT_MATRIX:
+        words += ["--matrix", matrix]
+    for axis, value in settings.items():
+        words += ["--only", f"{axis}={spell(value)}"]
+    if "::" in case.test:
+        words += ["--test", case.test]
     return [*words, "--seed", str(evidence.run.seed), "--strict"]
 
 

@@ -58,11 +58,11 @@ def dumps_folder(out: Path) -> Path:
     return out.with_name(f"{out.name}-unredacted")
 
 
-def write_dumps(out: Path, cases: list[Case]) -> list[str]:
+def write_dumps(out: Path, evidence: list[Evidence]) -> list[str]:
     """Beside the pack and outside its zip. Gives the names of the files."""
-    uses_torch = any("torch" in case.target for case in cases)
+    uses_torch = any(each.spec and "torch" in each.spec.packages for each in evidence)
     dumps: dict[str, str] = {}
-    for vendor in sorted({str(case.cell["vendor"]) for case in cases}):
+    for vendor in sorted({str(each.case.cell["vendor"]) for each in evidence}):
         wants_torch = uses_torch and "collect_env.txt" not in dumps
         dumps |= surroundings.vendor_dumps(vendor, uses_torch=wants_torch)
     if dumps:

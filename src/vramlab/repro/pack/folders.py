@@ -24,7 +24,7 @@ def check_replaceable(folder: Path, *, zipped: bool = True) -> None:
     """An earlier pack may be replaced, as long as nobody has edited it or added to it."""
     try:
         obstacle = _first_foreign_file(folder)
-        if not obstacle and zipped and not _is_absent_or_our_zip(zip_path(folder)):
+        if not obstacle and zipped and _is_foreign_zip(zip_path(folder)):
             obstacle = zip_path(folder)
     except OSError as error:
         raise UsageError(f"{error.filename or folder}: {error.strerror}") from None
@@ -79,18 +79,16 @@ def _first_foreign_file(folder: Path) -> Path | None:
     return None if name is None else files[name]
 
 
-def _is_absent_or_our_zip(path: Path) -> bool:
-    if not os.path.lexists(path):
-        return True
+def _is_foreign_zip(path: Path) -> bool:
     if not path.is_file():
-        return False
+        return os.path.lexists(path)
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.partition("/")[2]: name for name in archive.namelist()}
             unlisted = _first_unlisted(members, lambda name: archive.read(members[name]))
-            return archive.comment == _ZIP_COMMENT and unlisted is None
+            return archive.comment != _ZIP_COMMENT or unlisted is not None
     except zipfile.BadZipFile:
-        return False
+        return True
 
 
 def _first_unlisted(names: Collection[str], read: Callable[[str], bytes]) -> str | None:

@@ -22,7 +22,7 @@ def choose_template(evidence: Evidence) -> Template:
     uses_pytorch = any(action.startswith("kernel_") for action in record.actions(evidence.steps))
     if evidence.layer == "driver" and is_proven and not (case.virtual or uses_pytorch):
         return "rocm" if case.cell["vendor"] == "rocm" else "nvidia"
-    is_pytorch = case.target == "torch" or case.target.startswith("torch-")
+    is_pytorch = evidence.spec is not None and evidence.spec.subject == "torch"
     return "pytorch" if is_pytorch and evidence.layer == "allocator" else "general"
 
 

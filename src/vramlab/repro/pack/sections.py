@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vramlab.repro import record
-from vramlab.repro.evidence import Evidence, Source
+from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.pack import commands
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.results import markdown
@@ -55,7 +55,9 @@ class Sections:
         facts.append(("Race check", race_check))
         if known := self._case.known_failure:
             facts.append(("Known as", self._text(f"{known.reason} {known.link or ''}")))
-        promise = f"The promise under test: {self._text(self._case.rule)}" * bool(self._case.rule)
+        promise = (
+            f"The promise under test: {self._text(self._case.rule)}" if self._case.rule else ""
+        )
         message = "" if evidence.expected else self._block(self._case.message)
         listed = "\n".join(f"- **{label}:** {words}" for label, words in facts)
         return _paragraphs(self._provenance(), promise, message, listed)
@@ -107,7 +109,7 @@ class Sections:
     def cards(self) -> str:
         cards = self.environment["cards"]
         names = dict.fromkeys(f"{c['name']} ({format_size(c['total_bytes'])})" for c in cards)
-        kind = "virtual " * self._case.virtual
+        kind = "virtual " if self._case.virtual else ""
         return self._text(f"{self._case.cell['devices']} x {kind}{' or '.join(names) or 'GPU'}")
 
     def driver_version(self) -> str:
@@ -115,7 +117,9 @@ class Sections:
         words = f"{self._case.cell['vendor']} {driver['version'] or 'of unknown version'}"
         if kernel := driver["kernel_driver_version"]:
             words += f", kernel driver {kernel}"
-        return self._text(words + " (as the virtual driver reports)" * self._case.virtual)
+        if self._case.virtual:
+            words += " (as the virtual driver reports)"
+        return self._text(words)
 
     def packed(self, fact: str) -> str:
         return self._text(self.environment["when_packed"][fact] or "unknown")
@@ -132,7 +136,7 @@ class Sections:
         evidence = self.evidence
         is_virtual_driver = evidence.layer == "driver" and self._case.virtual
         switched_on = ", ".join(evidence.machine.defects if evidence.machine else ())
-        defects = f", with the defect {self._text(switched_on)} switched on" * bool(switched_on)
+        defects = f", with the defect {self._text(switched_on)} switched on" if switched_on else ""
         layer = _LAYERS["virtual driver" if is_virtual_driver else evidence.layer]
         return layer.format(target=self._target, defects=defects)
 
@@ -143,14 +147,14 @@ class Sections:
             yield f"This failure cannot be expressed as a standalone script: {reason}."
             return
         count = len(record.leaves(evidence.steps))
-        stopped = " (reduction ran out of time)" * evidence.ran_out_of_time
+        stopped = " (reduction ran out of time)" if evidence.ran_out_of_time else ""
         yield (
             f"`repro.py` takes {count} of the test's {evidence.recorded_step_count} steps"
             f"{stopped}. It exits 1 while the bug is there, 0 once it is fixed and 2 if it "
             "cannot run."
         )
         if script.needs_virtual:
-            yield "It uses the virtual driver's ledger, race check or injected faults."
+            yield "It uses the virtual driver's ledger, race check or injected failures."
         else:
             yield "On hardware:"
             yield self._commands([], ["python", "repro.py"], script)
@@ -185,12 +189,12 @@ class Sections:
         if self.evidence.rerun and self.evidence.rerun.output:
             yield self._output(self.evidence.rerun.output)
 
-    def _commands(self, prefix: list[str], words: list[str], source: Source) -> str:
+    def _commands(self, prefix: list[str], words: list[str], source: Proof) -> str:
         variants = [[], ["--control"]] if source.control_output is not None else [[]]
         lines = [command_line([*prefix, *words, *more], windows=False) for more in variants]
         return self._block("\n".join(lines), "sh")
 
-    def _listing(self, source: Source, language: str) -> Iterator[str]:
+    def _listing(self, source: Proof, language: str) -> Iterator[str]:
         if source.text.count("\n") <= _MOST_INLINE_LINES:
             yield markdown.block(source.text, language)
         if source.output:

@@ -5,16 +5,14 @@ Before each step is taken, whatever has changed in the record is appended to a f
 
 import json
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import pytest
 
-from vramlab.harness import LABS, Step
+from vramlab.harness import LABS, Lab, Step
 
 FILE_VARIABLE = "_VRAMLAB_STEP_JOURNAL"
 
@@ -30,25 +28,18 @@ def read_journal(path: Path) -> tuple[str, list[Step]]:
 
 
 @pytest.fixture(autouse=True)
-def _keep_journal() -> Iterator[None]:
+def _keep_journal(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     kinds = {lab_class: kind for kind, lab_class in LABS.items()}
-    methods = (getattr(lab_class, name) for lab_class in kinds for name in dir(lab_class))
-    step_code = {method.__wrapped__.__code__ for method in methods if hasattr(method, "is_step")}
-    written: dict[Any, int] = {}
-    writing = threading.Lock()
+    written: dict[Lab, int] = {}
+    writing, take = threading.Lock(), Lab._take
 
-    def on_call(frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and frame.f_code in step_code:
-            lab = frame.f_locals["self"]
-            with writing:
-                # The step before has got its handle since, and a loop or a thread has grown.
-                start, written[lab] = max(written.get(lab, 0) - 1, 0), len(lab.steps)
-                line = json.dumps([kinds[type(lab)], start, lab.steps[start:]])
-                file.write(line.encode() + b"\n")
+    def note_and_take(lab: Lab, *step: Any) -> Any:
+        with writing:
+            # The step before has got its handle since, and a loop or a thread has grown.
+            start, written[lab] = max(written.get(lab, 0) - 1, 0), len(lab.steps)
+            file.write(json.dumps([kinds[type(lab)], start, lab.steps[start:]]).encode() + b"\n")
+        return take(lab, *step)
 
     with Path(os.environ[FILE_VARIABLE]).open("ab", buffering=0) as file:
-        threading.setprofile(on_call)
-        sys.setprofile(on_call)
+        monkeypatch.setattr(Lab, "_take", note_and_take)
         yield
-        sys.setprofile(None)
-        threading.setprofile(None)

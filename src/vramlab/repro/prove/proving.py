@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from vramlab.repro.evidence import Evidence, Source
+from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.failures import broken_rule
 from vramlab.repro.pack import commands
 from vramlab.repro.record import Step
@@ -26,7 +26,7 @@ _RERUN_LIMIT_S = 900.0
 
 
 def prove_script(
-    source: Source, program: Program, environment: Mapping[str, str], limit_s: float
+    source: Proof, program: Program, environment: Mapping[str, str], limit_s: float
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "repro.py")
@@ -35,7 +35,7 @@ def prove_script(
         source.output = source.output.replace(str(path), path.name)
 
 
-def prove_c_file(source: Source, program: Program, bench: Bench, limit_s: float) -> None:
+def prove_c_file(source: Proof, program: Program, bench: Bench, limit_s: float) -> None:
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
         path, binary = Path(folder, "repro.c"), Path(folder, "repro.exe")
         path.write_text(source.text, encoding="utf-8")
@@ -49,7 +49,7 @@ def prove_c_file(source: Source, program: Program, bench: Bench, limit_s: float)
 
 
 def _prove(
-    source: Source,
+    source: Proof,
     program: Program,
     command: Sequence[str],
     environment: Mapping[str, str],
@@ -72,8 +72,8 @@ def _prove(
     _repeat(source, attempt, most_runs=_MOST_RUNS)
 
 
-def prove_by_rerun(evidence: Evidence, *, allow_shared: bool) -> Source:
-    source, wanted = Source(""), broken_rule(evidence.case).partition(":")[0]
+def prove_by_rerun(evidence: Evidence, *, allow_shared: bool) -> Proof:
+    source, wanted = Proof(""), broken_rule(evidence.case).partition(":")[0]
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
 
         def attempt() -> tuple[bool, str] | None:
@@ -114,13 +114,15 @@ def _rerun(
     profile = folder / commands.MACHINE_FILE
     profile.write_text(commands.machine_profile(evidence) or "", encoding="utf-8")
     words = commands.rerun_words(evidence, str(profile), [sys.executable, "-m", "vramlab"])
-    words += ["--out", str(folder / "run"), "-n", "1", *["--allow-shared"] * allow_shared]
+    words += ["--out", str(folder / "run"), "-n", "1"]
+    if allow_shared:
+        words.append("--allow-shared")
     limit_s = _RERUN_LIMIT_S + evidence.case.duration_s
     return run_program([*words, *last_words], os.environ | (variables or {}), limit_s)
 
 
 def _repeat(
-    source: Source,
+    source: Proof,
     attempt: Callable[[], tuple[bool, str] | None],
     *,
     most_runs: int,

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
 from vramlab.repro.evidence import Evidence, Layer
-from vramlab.repro.record import HANG_LIMIT_S, HANG_RULE, RACE_RULE, Step
+from vramlab.repro.record import HANG_LIMIT_S, HANG_RULE, Step
 from vramlab.repro.reduce import reduction, switches
 from vramlab.repro.reduce.switches import Switch
 from vramlab.repro.trial.bench import Bench, Trial
-from vramlab.repro.write.subjects import Subject
 
 _SOUND_TARGETS = {
     "allocator": ("reference", "reference-segments", "reference-mapped", "driver"),
@@ -33,14 +33,14 @@ class _Judge:
 class Diagnosis:
     """`twin` is a virtual machine with a sound driver. It is `bench` if that is one already."""
 
-    def __init__(
-        self, evidence: Evidence, kind: str, subject: Subject, bench: Bench, twin: Bench | None
-    ) -> None:
-        self._evidence, self._kind, self._subject = evidence, kind, subject
+    def __init__(self, evidence: Evidence, kind: str, bench: Bench, twin: Bench | None) -> None:
+        self._evidence, self._kind = evidence, kind
         self._bench, self._twin = bench, twin
         self._target = evidence.case.target
+        self.is_the_driver = kind == "driver" or bool(evidence.spec and evidence.spec.is_driver)
         # A loop is one step, and may last as long as the test did.
-        self._limit_s = HANG_LIMIT_S + 3 * evidence.case.duration_s * (evidence.rule != HANG_RULE)
+        test_s = 0 if evidence.rule == HANG_RULE else evidence.case.duration_s
+        self._limit_s = HANG_LIMIT_S + 3 * test_s
         self._judges: list[_Judge] = []
 
     @property
@@ -121,7 +121,7 @@ class Diagnosis:
     def _check_races(self, steps: list[Step]) -> None:
         if self._twin is None:
             return
-        unjudged = record.rewrite(steps, lambda step: [step] * (step["do"] != "expect"))
+        unjudged = record.rewrite(steps, lambda step: [] if step["do"] == "expect" else [step])
         trial = self._replay(self._twin, self._target, [*unjudged, _FINISH])
         if trial.rule == RACE_RULE:
             self._evidence.race_check, self._evidence.race_finding = "found", trial.observed
@@ -129,7 +129,7 @@ class Diagnosis:
             self._evidence.race_check = "clean"
 
     def _layer(self, passes_on_twin: bool) -> Layer:
-        if self._subject.is_the_driver:
+        if self.is_the_driver:
             return "caller" if self._evidence.race_check == "found" else "driver"
         if passes_on_twin and self._evidence.case.virtual and self._bench.conditions.exact:
             return "driver"  # nothing but the defect differs
@@ -141,7 +141,7 @@ class Diagnosis:
         others = [name for name in _SOUND_TARGETS.get(self._kind, ()) if name != self._target]
         if bench is self._bench:
             return others
-        return [self._target] if self._subject.is_the_driver else [*others, self._target]
+        return [self._target] if self.is_the_driver else [*others, self._target]
 
     def _is_sensible(self, steps: list[Step] | None) -> bool:
         return bool(steps) and all(

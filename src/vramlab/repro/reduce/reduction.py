@@ -9,19 +9,17 @@ stopped counting would pass for fixed.
 """
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from vramlab.gpu.functions import FUNCTIONS, NAMES
 from vramlab.repro import record
-from vramlab.repro.record import Step
+from vramlab.repro.record import Step, has
+from vramlab.steps.declaration import Trait
 
 Shows = Callable[[list[Step]], bool]
 
-_BASELINES = {"used", "host_bytes", "ledger"}
-_AMOUNTS = _BASELINES | {"growth", "counted", "reserved", "used_by_smi", "exhaust"}
-_SETTLING = {"synchronize", "trim", "collect_garbage", "absorb_cache"}
-_IN_PASSING = (_AMOUNTS - {"exhaust"}) | {"expect", "set_device", "switch_thread", "stream"}
+_UNDOING_CALLS = {row.undone_by for row in FUNCTIONS.values()} | {"free_async", "destroy_pool"}
 
 
 def reduce(
@@ -107,15 +105,14 @@ class _Ties:
 
     def unread(self, kept: frozenset[int]) -> list[int]:
         read = {source for place in kept for source in self._inputs[place]}
-        readings = _AMOUNTS | {"damage", "overlaps", "wrong_weights", "current_device", "address"}
-        return [place for place in kept - read if self.leaves[place]["do"] in readings]
+        return [place for place in kept - read if has(self.leaves[place], Trait.OBSERVES)]
 
     def steps_of(self, kept: frozenset[int]) -> list[Step]:
         def keep(step: Step) -> list[Step]:
             if "threads" in step:
                 step = step | {"threads": [body for body in step["threads"] if body]}
             stays = self._places[id(step)] in kept if "args" in step else any(record.bodies(step))
-            return [step] * stays
+            return [step] if stays else []
 
         return record.rewrite(self._steps, keep)
 
@@ -123,7 +120,7 @@ class _Ties:
         by_action = defaultdict(set)
         for place, step in enumerate(self.leaves):
             by_action[step["do"]].add(place)
-        judges_amounts = any(by_action[action] for action in _AMOUNTS)
+        judges_amounts = record.any_has(self._steps, Trait.MEASURES)
         looped = {
             self._places[id(step)]
             for loop in record.walk(self._steps)
@@ -136,20 +133,16 @@ class _Ties:
                     is_result = self.leaves[source]["do"] == "output"
                     for maker in self._inputs[source] if is_result else [source]:
                         self._wanted[maker].add(place)
-            elif step["args"].get("function", "").endswith("MemMap"):
+            elif _function(step) == "map":
                 # Some drivers let copies through without it, but no vendor promises that.
-                grants = (
-                    p for p in sorted(by_action["call"]) if p > place and self._sets_access(p)
-                )
+                later_places = range(place, len(self.leaves))
+                grants = (p for p in later_places if _function(self.leaves[p]) == "set_access")
                 self._wanted[place].update(itertools.islice(grants, 1))
             elif action == "inject":
                 later = sorted(stop for stop in by_action["stop_injecting"] if stop > place)
                 self._wanted[place].update(later[:1])
             elif action == "exhaust" or step["args"].get("may_refuse"):
                 self._wanted[place] |= by_action["leave_free"] | by_action["set_budget"]
-
-    def _sets_access(self, place: int) -> bool:
-        return str(self.leaves[place]["args"]["function"]).endswith("MemSetAccess")
 
     def _tie_streams(self) -> None:
         """Work keeps what orders it, and its gate: virtual streams run late without one."""
@@ -159,11 +152,11 @@ class _Ties:
             streams.append(named or {stream for place in inputs for stream in streams[place]})
         by_stream = defaultdict(list)
         for place, step in enumerate(self.leaves):
-            if step["do"] in ("gate", "wait", "record_stream"):
+            if has(step, Trait.ORDERS):
                 for stream in streams[place]:
                     by_stream[stream].append(place)
         for place, step in enumerate(self.leaves):
-            if step["do"] in ("write", "run"):
+            if has(step, Trait.QUEUES):
                 for tie in (tie for stream in streams[place] for tie in by_stream[stream]):
                     if self.leaves[tie]["do"] == "record_stream":
                         belongs = self._inputs[tie] == self._inputs[place]
@@ -187,26 +180,29 @@ class _Ties:
     def _tie_settling(self, body: list[Step]) -> None:
         for index, step in enumerate(body):
             if _gives_back(step) and body is not self._steps:  # a free may take a wait to land
-                waits = (later for later in body[index:] if later["do"] in _SETTLING)
+                waits = (later for later in body[index:] if has(later, Trait.SETTLES))
                 self._wanted[self._places[id(step)]].update(self._places[id(w)] for w in waits)
-            elif step["do"] in _AMOUNTS:
-                for earlier in _preparation(body[:index], is_baseline=step["do"] in _BASELINES):
+            elif has(step, Trait.MEASURES):
+                for earlier in _preparation(body[:index], is_baseline=has(step, Trait.BASELINE)):
                     places = (self._places[id(leaf)] for leaf in record.leaves([earlier]))
                     self._wanted[self._places[id(step)]].update(places)
 
 
+def _function(step: Step) -> str:
+    """The table's name for the driver function that the step calls, if it calls one."""
+    return NAMES.get(step["args"]["function"], "") if step["do"] == "call" else ""
+
+
 def _gives_back(step: Step) -> bool:
-    if step["do"] == "call":
-        return bool(re.search("Free|Unmap|Release|Unregister|Destroy", step["args"]["function"]))
-    return step["do"] in ("free", "unload", "release")
+    return has(step, Trait.GIVES_BACK) or _function(step) in _UNDOING_CALLS
 
 
 def _preparation(earlier: list[Step], *, is_baseline: bool) -> Iterator[Step]:
     """The waits and trims just before a reading, and before a baseline the warm-up too."""
     for step in reversed(earlier):
-        if step["do"] in _SETTLING:
+        if has(step, Trait.SETTLES):
             yield step
-        elif step["do"] not in _IN_PASSING:
+        elif not (has(step, Trait.INERT) or step["do"] == "switch_thread"):
             if not (is_baseline and step["do"] == "rounds"):
                 return
             yield step
@@ -217,7 +213,7 @@ def _simpler_structures(steps: list[Step], keep_settling: bool) -> Iterator[list
     for index, step in enumerate(steps):
         before, after = steps[:index], steps[index + 1 :]
         warms_up = keep_settling and any(
-            later["do"] in _BASELINES
+            has(later, Trait.BASELINE)
             and any(found is step for found in _preparation(steps[:place], is_baseline=True))
             for place, later in enumerate(steps)
             if place > index

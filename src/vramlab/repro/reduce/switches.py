@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from vramlab.repro import record
-from vramlab.repro.record import Step, differing
+from vramlab.repro.record import Step, differing, has
+from vramlab.steps.declaration import Trait
 
 Marking = Callable[[list[Step]], list[Step]]
-_GIVING_BACK = ("free", "unload", "trim")
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,19 @@ def _without(is_left_out: Callable[[Step], bool]) -> Marking:
     return lambda steps: record.rewrite(steps, change)
 
 
-def _waiting_before(actions: tuple[str, ...]) -> Marking:
+def _waiting_before(applies: Callable[[Step], bool]) -> Marking:
     def change(step: Step) -> list[Step]:
         wait = {"do": "synchronize", "args": {}, "only": "control"}
-        return [wait, step] if step["do"] in actions else [step]
+        return [wait, step] if applies(step) else [step]
 
     def mark(steps: list[Step]) -> list[Step]:
-        queues_work = record.actions(steps) & {"write", "run"}
-        return record.rewrite(steps, change) if queues_work else steps
+        return record.rewrite(steps, change) if record.any_has(steps, Trait.QUEUES) else steps
 
     return mark
+
+
+def _gives_back(step: Step) -> bool:
+    return has(step, Trait.GIVES_BACK) or step["do"] == "trim"
 
 
 def _in_turn(steps: list[Step]) -> list[Step]:
@@ -91,8 +94,10 @@ SWITCHES = (
     Switch("copies are asynchronous", _setting("model", "async_copies", True)),
     Switch("a side stream replaces the default stream", _setting("stream", "default", False)),
     Switch("no stream is held back", _without(lambda step: step["do"] == "gate")),
-    Switch("queued work ends before memory is given back", _waiting_before(_GIVING_BACK)),
-    Switch("each pass ends before the next begins", _waiting_before(("run",))),
+    Switch("queued work ends before memory is given back", _waiting_before(_gives_back)),
+    Switch(
+        "each pass ends before the next begins", _waiting_before(lambda step: step["do"] == "run")
+    ),
     Switch("all work is on the default stream", _setting("stream", "default", True)),
 )
 

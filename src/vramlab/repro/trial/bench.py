@@ -16,6 +16,7 @@ import pydantic
 
 from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
+from vramlab.gpu.loaded import LINUX_NAMES
 from vramlab.harness import Conditions
 from vramlab.repro import record
 from vramlab.repro.record import Step
@@ -25,12 +26,11 @@ from vramlab.runner.execute.processes import process_tree
 from vramlab.runner.plan import discovery
 from vramlab.runner.plan.planning import has_company
 from vramlab.sizes import GiB
+from vramlab.steps.declaration import Trait
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
 from vramlab.virtual.machines import Machine, load_machine
 
-_VIRTUAL_LIBRARIES = {"cuda": "libcuda.so.1", "rocm": "libamdhip64.so.7"}
-_FILLING_STEPS = {"leave_free", "use_up_pinned", "exhaust"}
 _MOST_OUTPUT_BYTES = 20_000
 
 
@@ -154,7 +154,7 @@ def virtual_bench(machine: Machine, cell: Cell, spec: TargetSpec, *, exact: bool
     )
     exclusive = not has_company(machine, cell.devices)
     conditions = Conditions(vendor=cell.vendor, exact=exact, exclusive=exclusive)
-    library = launch.library_dir(cell.vendor) / _VIRTUAL_LIBRARIES[cell.vendor]
+    library = launch.library_dir(cell.vendor) / LINUX_NAMES[cell.vendor][0]
     return Bench(pytorch.environment(environment), conditions, str(library))
 
 
@@ -185,7 +185,7 @@ def risk_to_others(kind: str, steps: list[Step]) -> str | None:
     sizes = [
         step["args"]["size_bytes"] for step in record.leaves(steps) if step["do"] == "allocate"
     ]
-    if record.actions(steps) & _FILLING_STEPS or max(sizes, default=0) >= GiB:
+    if record.any_has(steps, Trait.FILLS) or max(sizes, default=0) >= GiB:
         return "fill the card"
     if kind == "driver" or "gate" in record.actions(steps):
         return "may crash the driver"

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from vramlab.repro.record import CRASH_RULE, HANG_RULE, RACE_RULE
+from vramlab.harness.lab import RACE_RULE
+from vramlab.repro.record import CRASH_RULE, HANG_RULE
 from vramlab.repro.write.c_statements import CStatements, indented
 from vramlab.repro.write.script import Program
 from vramlab.repro.write.values import InexpressibleError
@@ -46,7 +47,8 @@ def write_c(program: Program) -> str:
     code = "\n\n".join(filter(None, [*_helpers(program.vendor, "\n".join(own)), *own]))
     units = [f"#define {unit} (1LL << {bits})" for unit, bits in _UNITS.items() if unit in code]
     includes = [f"#include <{name}.h>" for name in ("stdint", "stdio", "stdlib", "string")]
-    head = [*[_AMD_PLATFORM] * (program.vendor == "rocm"), f"#include <{_HEADERS[program.vendor]}>"]
+    head = [_AMD_PLATFORM] if program.vendor == "rocm" else []
+    head.append(f"#include <{_HEADERS[program.vendor]}>")
     paragraphs = [_comment(program), "\n".join(head + includes), "\n".join(units), code]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 

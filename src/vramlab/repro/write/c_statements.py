@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from vramlab.gpu.functions import FUNCTIONS, NAMES, c_type
 from vramlab.repro import record
 from vramlab.repro.record import Step
-from vramlab.repro.write import prototypes
 from vramlab.repro.write.values import Expressions, InexpressibleError
 
 _NUMBERS = {"int", "size_t", "long long", "CUdeviceptr", "CUmemGenericAllocationHandle"}
@@ -71,7 +71,7 @@ class CStatements:
             name = f"thread{len(seen)}"
             function = [f"static void {name}(void) {{", *indented(self._block(body)), "}"]
             self.thread_functions.append("\n".join(function))
-            unless_control = f"if (control) {name}(); else " * isinstance(number, dict)
+            unless_control = f"if (control) {name}(); else " if isinstance(number, dict) else ""
             lines.append(f"{unless_control}on_new_thread({name});")
         return lines
 
@@ -107,8 +107,8 @@ class CStatements:
                 return [f"expect({', '.join(words)}, {number(claim['right'])});"]
             case "struct":
                 maker = f"{_STRUCTS[args['kind']]}({number(args['device'])})"
-                c_type = prototypes.c_type(args["kind"], self._vendor)
-                return [self._assigned(step, args["kind"], c_type, maker)]
+                type_name = c_type(args["kind"], self._vendor)
+                return [self._assigned(step, args["kind"], type_name, maker)]
             case "buffer":
                 return [
                     self._assigned(step, "host", "char*", f"buffer({number(args['size_bytes'])})")
@@ -125,7 +125,7 @@ class CStatements:
 
     def _call(self, step: Step) -> str:
         function, arguments = step["args"]["function"], step["args"]["arguments"]
-        words = prototypes.parameters(function)
+        words = FUNCTIONS[NAMES[function]].parameters if function in NAMES else None
         if words is None or len(words) != len(arguments):
             raise InexpressibleError(f"the prototype of {function!r} is not known")
         indexes, written = itertools.count(), []
@@ -134,8 +134,8 @@ class CStatements:
                 handles = self._outputs[step.get("as", ""), next(indexes)]
                 written.append(self._output(word, argument["out"], handles))
             else:
-                wanted = prototypes.c_type(word, self._vendor) + "*" * word.startswith("&")
-                written.append(self._argument(argument, wanted))
+                wanted = c_type(word, self._vendor)
+                written.append(self._argument(argument, f"{wanted}*" if "&" in word else wanted))
         call = f"{function}({', '.join(written)})"
         if step["args"].get("may_fail"):
             return self._assigned(step, "status", "int", f"offered({call})")
@@ -150,9 +150,9 @@ class CStatements:
 
     def _output(self, word: str, out: str, handles: list[str]) -> str:
         stem = word[1:] if word.startswith("&") else _OPEN_OUTPUTS[out]
-        c_type = prototypes.c_type(stem, self._vendor)
-        name = self._declare("value" if stem == "int" else stem, c_type, handles)
-        return f"(void**)&{name}" if c_type == "char*" else f"&{name}"
+        type_name = c_type(stem, self._vendor)
+        name = self._declare("value" if stem == "int" else stem, type_name, handles)
+        return f"(void**)&{name}" if type_name == "char*" else f"&{name}"
 
     def _argument(self, value: Any, wanted: str) -> str:
         if value is None or value == 0:
@@ -176,19 +176,19 @@ class CStatements:
         return _NUMBER
 
     def _as_number(self, handle: str) -> str:
-        name, c_type = self._variable(handle)
-        return name if c_type in _NUMBERS else f"(intptr_t){name}"
+        name, type_name = self._variable(handle)
+        return name if type_name in _NUMBERS else f"(intptr_t){name}"
 
-    def _assigned(self, step: Step, stem: str, c_type: str, expression: str) -> str:
+    def _assigned(self, step: Step, stem: str, type_name: str, expression: str) -> str:
         handle = step.get("as", "")
         if self._uses[handle] == sum(len(v) for k, v in self._outputs.items() if k[0] == handle):
             return f"{expression};"
-        return f"{self._declare(stem, c_type, [handle])} = {expression};"
+        return f"{self._declare(stem, type_name, [handle])} = {expression};"
 
-    def _declare(self, stem: str, c_type: str, handles: list[str]) -> str:
+    def _declare(self, stem: str, type_name: str, handles: list[str]) -> str:
         name = self._fresh_name(stem)
-        self.declarations.append(f"static {c_type} {name};")
-        self._variables |= dict.fromkeys(handles, (name, c_type))
+        self.declarations.append(f"static {type_name} {name};")
+        self._variables |= dict.fromkeys(handles, (name, type_name))
         return name
 
     def _fresh_name(self, stem: str) -> str:

@@ -1,24 +1,43 @@
-"""repro.py: the steps, below just the helpers that they use."""
+"""repro.py: the steps, below just the code that they use."""
 
 import itertools
+import sys
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
 
+from vramlab.gpu import DRIVERS
+from vramlab.gpu.smi_binding import AmdSmi, Nvml
+from vramlab.harness.allocators import GIVEN_TWICE_RULE
 from vramlab.repro import record
 from vramlab.repro.record import Step
-from vramlab.repro.write.library import Library, Piece
+from vramlab.repro.write import runtime
+from vramlab.repro.write.extraction import Cast, Extraction
+from vramlab.repro.write.sources import Import, Lineage, lineage, read_module
 from vramlab.repro.write.statements import TARGET_SET_UP, Statements
-from vramlab.repro.write.subjects import Subject
 from vramlab.repro.write.values import quoted
+from vramlab.steps import BY_KIND
+from vramlab.steps.declaration import DECLARATIONS
+from vramlab.targets.adapters.driver.allocators import PlainDriver
+from vramlab.targets.spec import TargetSpec
+from vramlab.virtual.control import Control
+
+LIBRARY_VARIABLE = "ALLOCATOR_LIBRARY"
 
 _WIDTH = 100
 _HOOK = "sys.excepthook = lambda *error: (sys.__excepthook__(*error), sys.exit(2))  # cannot run"
-_NO_CONTROL = ["if CONTROL:", '    cannot_run("no variant of these steps was found to pass")']
+_NO_CONTROL = ["if CONTROL:", '    raise cannot_run("no variant of these steps was found to pass")']
 _DRIVER_AS_CONTROL = [
     "if CONTROL:",
-    "    target_allocate, target_free = driver_allocate, driver_free",
+    "    lab.target.allocate, lab.target.free = lab.plain.allocate, lab.plain.free",
 ]
+_STAND_INS = {
+    **dict.fromkeys(("NotRun", "Unsupported", "CannotRunError"), "cannot_run"),
+    "Violation": "AssertionError",
+    "InvalidValue": "RuntimeError",
+    "Handle": "",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +51,11 @@ class Program:
     kind: str
     vendor: str
     devices: int
-    subject: Subject
+    spec: TargetSpec
     control: str | None = None
     """What the control does, in words."""
     control_target: str | None = None
     hip_major: int = 7
-    variables: Mapping[str, str] = field(default_factory=dict)
 
     def heading(self) -> list[str]:
         control = f" --control passes: {self.control}." if self.control else ""
@@ -55,37 +73,109 @@ class Script:
 
 def write_script(program: Program) -> Script:
     """Raises InexpressibleError if a step has no form outside vramlab."""
-    target_parts = [f"targets/{part}" for part in program.subject.parts]
-    parts = ["common", "virtual", program.vendor, program.kind, *target_parts]
-    library = Library(parts, _blanks(program))
-    steps = Statements(_made_explicit(program), library, program.vendor).lines(program.rule)
+    cast, steps = _cast(program), _made_explicit(program)
+    is_plain = cast.classes["plain"][0] in cast.classes["target"]
+    lines = Statements(steps, BY_KIND[program.kind], is_plain=is_plain).lines(program.rule)
     if not program.control:
-        steps = _NO_CONTROL + steps
-    elif program.control_target and not program.subject.imports_vramlab:
-        place = steps.index(TARGET_SET_UP) + 1
-        steps[place:place] = _DRIVER_AS_CONTROL
-    variables = [f"os.environ[{quoted(k)}] = {quoted(v)}" for k, v in program.variables.items()]
-    selection = library.select("\n".join([_HOOK, *variables, *steps]))
+        lines = _NO_CONTROL + lines
+    elif program.control_target and not program.spec.is_own:
+        place = lines.index(TARGET_SET_UP) + 1
+        lines[place:place] = _DRIVER_AS_CONTROL
+    settings = [
+        f"os.environ[{quoted(k)}] = {quoted(v)}" for k, v in program.spec.environment.items()
+    ]
 
-    definitions = [piece for piece in selection.pieces if piece.is_definition]
-    constants = [piece for piece in selection.pieces if piece.is_constant]
-    set_up = [piece for piece in selection.pieces if piece not in (*definitions, *constants)]
-    of_target = [piece for piece in set_up if piece.part in target_parts]
+    code = Extraction(cast)
+    preamble, body = code.write("\n".join([_HOOK, *settings])), code.write("\n".join(lines))
+    code.start("calls")
+    making = code.write("\n".join(_making_of_target(program)))
+    if program.kind != "driver":
+        code.start("target")  # which is the point of `start`, even if no step then uses it
+
+    standard = {each for each in code.imports if _is_standard(each)}
+    blocks = [text for text in code.definitions if text.startswith(("def ", "class ", "@"))]
+    values = [text for text in code.definitions if text not in blocks]
+    set_up = [line for role in cast.classes if role != "target" for line in code.set_up(role)]
     paragraphs = [
-        [_docstring(program.heading()), *selection.standard_imports],
-        [_HOOK, *variables, *selection.other_imports],
-        _sources(constants),
-        *([piece.source] for piece in definitions),
-        _sources([piece for piece in set_up if piece not in of_target]),
-        _with_set_up(steps, _sources(of_target)),
+        [_docstring(program.heading()), *_import_lines(standard)],
+        [preamble, *_import_lines(code.imports - standard)],
+        [text for text in values if text[0].isupper()],
+        *([text] for text in blocks),
+        [*(text for text in values if not text[0].isupper()), *set_up],
+        _with_set_up(body.splitlines(), [*making.splitlines(), *code.set_up("target")]),
     ]
     source = "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph) + "\n"
-    return Script(source, needs_virtual=any(piece.part == "virtual" for piece in definitions))
+    return Script(source, needs_virtual=bool(code.set_up("control")))
+
+
+def _cast(program: Program) -> Cast:
+    spec, vendor = program.spec, program.vendor
+    classes = {  # in the order in which they are set up
+        "setup": [],
+        "calls": _lineage(runtime.BareCalls if program.kind == "driver" else runtime.PlainCalls),
+        "driver": _lineage(DRIVERS[vendor]),
+        "control": _lineage(Control),
+        "smi_binding": _lineage(Nvml if vendor == "cuda" else AmdSmi),
+        "witness": _lineage(runtime.PlainWitness),
+        "gates": _lineage(runtime.PlainGates),
+        "lab": _lineage(BY_KIND[program.kind]),
+        "plain": _lineage(PlainDriver),
+        "target": lineage(spec.factory) if _is_copied(spec) else _lineage(runtime.ForeignTarget),
+    }
+    given = {
+        "setup.vendor": quoted(vendor),
+        "setup.device_count": str(program.devices),
+        "setup.library_path": _library(program),
+        "target.made": "target",
+        "lab.used_devices": str(record.devices_used(program.steps)),
+    }
+    arguments = list(map(quoted, spec.arguments))
+    if spec.library:
+        arguments[0] = f"os.getenv({quoted(LIBRARY_VARIABLE)}, {arguments[0]})"
+    methods = {declared.method for declared in DECLARATIONS.values()}
+    functions = [f"lab.{name}" for name in dir(BY_KIND[program.kind]) if name in methods]
+    functions += ["target.allocate", "target.free"]
+    module = read_module(runtime.__name__)
+    return Cast(module, vendor, classes, given, {"target": arguments}, _STAND_INS, functions)
+
+
+def _lineage(class_: type) -> Lineage:
+    return lineage(f"{class_.__module__}:{class_.__name__}")
+
+
+def _is_copied(spec: TargetSpec) -> bool:
+    return spec.factory.startswith("vramlab.") and not spec.is_own
+
+
+def _library(program: Program) -> str:
+    if program.vendor == "cuda":
+        return '"nvcuda.dll" if os.name == "nt" else "libcuda.so.1"'
+    major = program.hip_major
+    usual = f'"amdhip64_{major}.dll" if os.name == "nt" else "libamdhip64.so.{major}"'
+    return f'os.getenv("HIP_LIBRARY", {usual})'
+
+
+def _making_of_target(program: Program) -> list[str]:
+    spec = program.spec
+    if program.kind == "driver" or _is_copied(spec):
+        return []
+    if spec.is_own:
+        name = quoted(spec.name)
+        if program.control_target:
+            name = f"{quoted(program.control_target)} if CONTROL else {name}"
+        opening = f"target = resolve({name}).open(setup.vendor)"
+        return ["from vramlab.targets.registry import resolve", opening]
+    facts = "vendor=setup.vendor, device_count=setup.device_count, library_path=lab.calls.gpu._name"
+    return [
+        "sys.path.append(os.getcwd())",
+        f"told = SimpleNamespace({facts})",
+        f"target = pkgutil.resolve_name({quoted(spec.factory)})(told)",
+    ]
 
 
 def _made_explicit(program: Program) -> list[Step]:
     """The harness notices in passing that an address was given twice. A script has to look."""
-    if program.rule != record.GIVEN_TWICE_RULE:
+    if program.rule != GIVEN_TWICE_RULE:
         return program.steps
     numbers = itertools.count()
 
@@ -98,10 +188,6 @@ def _made_explicit(program: Program) -> list[Step]:
         return [step, {"do": "overlaps", "args": {}, "as": handle}, check]
 
     return record.rewrite(program.steps, with_check)
-
-
-def _sources(pieces: list[Piece]) -> list[str]:
-    return [piece.source for piece in pieces]
 
 
 def _docstring(lines: list[str]) -> str:
@@ -118,14 +204,14 @@ def _with_set_up(steps: list[str], set_up: list[str]) -> list[str]:
     return lines
 
 
-def _blanks(program: Program) -> dict[str, str]:
-    blanks = {name: quoted(text) for name, text in program.subject.blanks.items()}
-    if program.control_target and program.subject.imports_vramlab:
-        blanks["TARGET"] = f"{quoted(program.control_target)} if CONTROL else {blanks['TARGET']}"
-    return blanks | {
-        "VENDOR": quoted(program.vendor),
-        "DEVICES": str(program.devices),
-        "USED_DEVICES": str(record.devices_used(program.steps)),
-        "WINDOWS_LIBRARY": quoted(f"amdhip64_{program.hip_major}.dll"),
-        "LINUX_LIBRARY": quoted(f"libamdhip64.so.{program.hip_major}"),
-    }
+def _is_standard(imported: Import) -> bool:
+    return imported.module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _import_lines(imports: Collection[Import]) -> list[str]:
+    members = defaultdict(list)
+    for module, member in imports:
+        if member:
+            members[module].append(member)
+    whole = sorted(f"import {module}" for module, member in imports if not member)
+    return whole + [f"from {m} import {', '.join(sorted(members[m]))}" for m in sorted(members)]

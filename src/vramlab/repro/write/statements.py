@@ -1,30 +1,25 @@
-"""Recorded steps as Python statements, over the helpers in parts/."""
+"""Recorded steps as Python statements on `lab`, from which extraction starts."""
 
+import inspect
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from vramlab.gpu.functions import FUNCTIONS, NAMES
+from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
-from vramlab.repro.record import CRASH_RULE, HANG_LIMIT_S, HANG_RULE, RACE_RULE, Step
-from vramlab.repro.write import prototypes
-from vramlab.repro.write.library import Library
+from vramlab.repro.record import CRASH_RULE, HANG_LIMIT_S, HANG_RULE, Step
 from vramlab.repro.write.values import Expressions, InexpressibleError, quoted
+from vramlab.steps.declaration import DECLARATIONS, Trait
 
 TARGET_SET_UP = "pass  # the target's set-up goes here"
 
 _WATCHDOG = f"faulthandler.dump_traceback_later({HANG_LIMIT_S}, exit=True)"
-HELPERS = {"stream": "new_stream", "model": "new_model", "address": "address_of"}
-# These look inside a block, so that a bare address will not do for one.
-_BLOCK_STEPS = {"write", "damage", "overlaps", "address", "granted", "owner", "record_stream"}
-_BLOCK_STEPS |= {
-    "exhaust",
-    "free_wrongly",
-    "allocate_through_faults",
-    "allocate_many",
-    "misaligned",
-}
-_PLAIN_CALLS = {"cuda": ("cuMemAlloc_v2", "cuMemFree_v2"), "rocm": ("hipMalloc", "hipFree")}
+_BEFORE_FINDINGS = [
+    "with suppress(RuntimeError):  # a finding says more than the error that it led to",
+    "    lab.synchronize()",
+]
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -32,8 +27,9 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 class Statements:
-    def __init__(self, steps: list[Step], library: Library, vendor: str) -> None:
-        self._steps, self._library, self._vendor = steps, library, vendor
+    def __init__(self, steps: list[Step], lab_class: type, *, is_plain: bool) -> None:
+        """`is_plain` says that the target only passes each request on to the driver."""
+        self._steps, self._lab_class = steps, lab_class
         self._values = Expressions(self._name_of)
         self._names: dict[str, str] = {}
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
@@ -46,10 +42,7 @@ class Statements:
             for step in leaves
             if step["do"] == "stream" and step["args"].get("default") in (True, 1)
         }
-        self._bare_blocks = not record.actions(steps) & _BLOCK_STEPS and not any(
-            step["do"] == "allocate" and step["args"].get("may_refuse") for step in leaves
-        )
-        is_plain = library.spelling("target_allocate") == "driver_allocate"
+        self._bare_blocks = _can_do_without_blocks(steps)
         self._direct = self._bare_blocks and is_plain and _allocates_on_current_device(steps)
 
     def lines(self, rule: str) -> list[str]:
@@ -58,11 +51,12 @@ class Statements:
         if rule in record.claimed_rules([last]):
             return self._block(self._steps)
         if rule in (CRASH_RULE, HANG_RULE):
-            before, watchdog = self._block(earlier), [_WATCHDOG] * (rule == HANG_RULE)
+            before, watchdog = self._block(earlier), [_WATCHDOG] if rule == HANG_RULE else []
             return [f"expect_survival({quoted(rule)})", *before, *watchdog, *self._block([last])]
         if rule == RACE_RULE:
             steps = earlier if last["do"] in ("finish", "synchronize") else self._steps
-            return [*self._block(steps), f"expect_no_race({quoted(rule)})"]
+            verdict = f'expect({quoted(rule)}, count(lab.take_findings()), "==", 0)'
+            return [*self._block(steps), *_BEFORE_FINDINGS, verdict]
         before, guard = self._block(earlier), f"with expect_no_error({quoted(rule)}):"
         return [*before, guard, *_indented(self._block([last]))]
 
@@ -87,14 +81,12 @@ class Statements:
             return []
         if action == "start":
             device = self._values.write(step["args"].get("device", 0))
-            return [f"set_device({device})", TARGET_SET_UP]
+            return [f"lab.set_device({device})", TARGET_SET_UP]
         if action == "expect":
             return [self._expectation(**step["args"])]
         if action == "call":
             return self._raw_call(step)
         if action == "output":
-            return []
-        if action == "trim" and not self._library.defines("trim"):
             return []
         if self._bare_blocks and self._is_just_a_device(step.get("as")):
             return []
@@ -116,9 +108,11 @@ class Statements:
         args, handle = step["args"], step.get("as", "")
         outs = [isinstance(value, dict) and "out" in value for value in args["arguments"]]
         results = [self._outputs[handle, index] for index in range(sum(outs))]
-        stems = prototypes.parameters(args["function"]) or []
+        if args["function"] not in NAMES:
+            raise InexpressibleError(f"the prototype of {args['function']!r} is not known")
+        stems = FUNCTIONS[NAMES[args["function"]]].parameters
         is_assignment = outs[:1] == [True] and sum(outs) == 1 and not args.get("may_fail")
-        lines, words, target = [], [quoted(args["function"])], ""
+        lines, words, target = [], [quoted(NAMES[args["function"]])], ""
         for value, is_out, stem in itertools.zip_longest(
             args["arguments"], outs, stems[: len(outs)]
         ):
@@ -127,7 +121,7 @@ class Statements:
                 continue
             stem = "value" if stem in (None, "any", "&int") else stem.removeprefix("&")
             name = f"{stem}{next(self._numbers[stem])}"
-            self._names |= dict.fromkeys(results.pop(0), name + ".value" * (not is_assignment))
+            self._names |= dict.fromkeys(results.pop(0), name if is_assignment else f"{name}.value")
             if is_assignment:
                 target = f"{name} = "
             else:
@@ -136,19 +130,15 @@ class Statements:
         if args.get("may_fail"):
             self._names[handle] = f"status{next(self._numbers['status'])}"
             target = f"{self._names[handle]} = "
-        helper = "attempt" if args.get("may_fail") else "get" if is_assignment else "call"
-        return [*lines, target + self._on_its_thread(f"{helper}({', '.join(words)})")]
+        helper = "attempt" if args.get("may_fail") else "get" if is_assignment else "check"
+        return [*lines, target + self._on_its_thread(f"lab.calls.{helper}({', '.join(words)})")]
 
     def _is_just_a_device(self, handle: str | None) -> bool:
         """A default stream that only allocations name needs no variable."""
-        return (
-            handle in self._default_streams
-            and self._library.defines("allocate")
-            and all(
-                step["do"] == "allocate"
-                for step in record.leaves(self._steps)
-                if handle in record.references(step["args"])
-            )
+        return handle in self._default_streams and all(
+            step["do"] == "allocate"
+            for step in record.leaves(self._steps)
+            if handle in record.references(step["args"])
         )
 
     def _is_read_at_once(self, step: Step, following: Step | None) -> bool:
@@ -164,30 +154,32 @@ class Statements:
         action, args = str(step["do"]), step["args"]
         if self._bare_blocks and action in ("allocate", "free"):
             return self._bare_call(action, args)
-        helper = HELPERS.get(action, action)
-        if not self._library.defines(helper):
+        method = DECLARATIONS[action].method if action in DECLARATIONS else ""
+        if not hasattr(self._lab_class, method):
             raise InexpressibleError(f"the step `{action}` has no form outside vramlab")
-        in_order = list(itertools.takewhile(args.__contains__, self._library.positional(helper)))
-        words = [self._values.write(args[name]) for name in in_order]
-        words += [
-            f"{name}={self._values.write(value)}"
-            for name, value in args.items()
-            if name not in in_order and (action == "model" or not _is_unset(name, value))
-        ]
-        return f"{self._library.spelling(helper)}({', '.join(words)})"
+        signature = inspect.signature(getattr(self._lab_class, method))
+        words = []
+        for name, value in signature.bind("lab", **args).arguments.items():
+            parameter = signature.parameters[name]
+            if parameter.kind is parameter.VAR_KEYWORD:
+                words += [f"{key}={self._values.write(each)}" for key, each in value.items()]
+            elif name != "self" and value != parameter.default:
+                is_next = list(signature.parameters).index(name) == len(words) + 1
+                by_place = is_next and parameter.kind is not parameter.KEYWORD_ONLY
+                words.append(("" if by_place else f"{name}=") + self._values.write(value))
+        return f"lab.{method}({', '.join(words)})"
 
     def _bare_call(self, action: str, args: dict[str, Any]) -> str:
-        allocate, free = _PLAIN_CALLS[self._vendor]
-        helper = self._library.spelling(f"target_{action}")
+        helper = f"lab.{'driver' if self._direct else 'target'}.{action}"
         if action == "free":
-            block = self._values.write(args["held"])
-            return f'call("{free}", {block})' if self._direct else f"{helper}({block})"
+            return f"{helper}({self._values.write(args['held'])})"
         size, stream = self._values.write(args["size_bytes"]), args["stream"]["ref"]
         if self._direct:
-            return f'get("{allocate}", {size})'
+            return f"{helper}({size})"
         if self._is_just_a_device(stream):
-            return f"{helper}({size}, device={self._values.write(self._default_streams[stream])})"
-        return f"{helper}({size}, *{self._name_of(stream)})"
+            device = self._values.write(self._default_streams[stream])
+            return f"{helper}({size}, device={device}, stream=0)"
+        return f"{helper}({size}, {self._name_of(stream)}.device, {self._name_of(stream)}.raw)"
 
     def _expectation(self, claim: dict[str, Any], rule: str) -> str:
         observed, bound = self._values.write(claim["left"]), self._values.write(claim["right"])
@@ -198,7 +190,8 @@ class Statements:
         for body in step["threads"]:
             names.append(f"thread{next(self._numbers['thread'])}")
             lines += ["", f"def {names[-1]}():", *_indented(self._block(body))]
-        names += ["in_turn=CONTROL"] * ("in_turn" in step)
+        if "in_turn" in step:
+            names.append("in_turn=CONTROL")
         return [*lines, "", f"together({', '.join(names)})"]
 
     def _new_name(self, handle: str) -> str:
@@ -213,8 +206,15 @@ class Statements:
         return self._names[handle]
 
 
-def _is_unset(name: str, value: Any) -> bool:
-    return value is None or value is False or (name, value) == ("default", 0)
+def _can_do_without_blocks(steps: list[Step]) -> bool:
+    """Whether a block can be a bare address, because nothing but `free` looks at one."""
+    leaves = record.leaves(steps)
+    blocks = {step.get("as") for step in leaves if step["do"] == "allocate"}
+    for step in leaves:
+        names_block = not blocks.isdisjoint(record.references(step["args"]))
+        if names_block != (step["do"] == "free") or step["args"].get("may_refuse"):
+            return False
+    return bool(blocks) and not record.any_has(steps, Trait.ALL_BLOCKS)
 
 
 def _allocates_on_current_device(steps: list[Step]) -> bool:

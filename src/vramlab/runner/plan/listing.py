@@ -87,8 +87,7 @@ def _virtual_lines() -> Iterator[str]:
 
 
 def _target_lines() -> Iterator[str]:
-    for name in registry.builtin_names():
-        spec = registry.resolve(name)
+    for name, spec in registry.builtins().items():
         if missing := spec.missing():
             state = missing.removeprefix(f"{name} ")
         else:

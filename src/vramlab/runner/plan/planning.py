@@ -138,7 +138,7 @@ def _without_missing_targets(
         if request.mode == "virtual" and all(map(spec.needs_hardware_for, vendors)):
             continue  # installing it would not help, and its cases will say why
         if reason := spec.missing():
-            if request.targets or spec.name not in registry.builtin_names():
+            if request.targets or not spec.builtin:
                 raise CannotRunError(reason)
             notes.append(f"left out, because {reason}")
             points = [point for point in points if point["target"] != spec.name]

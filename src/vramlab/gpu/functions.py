@@ -1,0 +1,174 @@
+"""The table of driver functions. The binding, driver tests and repro programs follow from it."""
+
+from ctypes import c_char_p, c_float, c_int, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+
+class Type(NamedTuple):
+    ctype: Any
+    cuda: str
+    rocm: str
+
+
+# As the vendors' headers declare them, except that a pointer to memory is `char*`, so that C can
+# add an offset to it.
+TYPES = {
+    "address": Type(c_void_p, "CUdeviceptr", "char*"),
+    "host": Type(c_void_p, "char*", "char*"),
+    "text": Type(c_char_p, "const char*", "const char*"),
+    "size": Type(c_size_t, "size_t", "size_t"),
+    "int": Type(c_int, "int", "int"),
+    "time": Type(c_float, "float", "float"),
+    "context": Type(c_void_p, "CUcontext", "hipCtx_t"),
+    "peer": Type(c_void_p, "CUcontext", "int"),
+    "stream": Type(c_void_p, "CUstream", "hipStream_t"),
+    "event": Type(c_void_p, "CUevent", "hipEvent_t"),
+    "pool": Type(c_void_p, "CUmemoryPool", "hipMemPool_t"),
+    "handle": Type(c_void_p, "CUmemGenericAllocationHandle", "hipMemGenericAllocationHandle_t"),
+    "allocation": Type(c_void_p, "CUmemAllocationProp*", "hipMemAllocationProp*"),
+    "access": Type(c_void_p, "CUmemAccessDesc*", "hipMemAccessDesc*"),
+    "uuid": Type(c_void_p, "CUuuid*", "hipUUID*"),
+    "callback": Type(c_void_p, "CUhostFn", "hipHostFn_t"),
+    "error": Type(c_int, "CUresult", "hipError_t"),
+    "device_attribute": Type(c_int, "CUdevice_attribute", "hipDeviceAttribute_t"),
+    "pool_attribute": Type(c_int, "CUmemPool_attribute", "hipMemPoolAttr"),
+    "pointer_attribute": Type(c_int, "CUpointer_attribute", "hipPointer_attribute"),
+    "granularity": Type(
+        c_int, "CUmemAllocationGranularity_flags", "hipMemAllocationGranularity_flags"
+    ),
+    "direction": Type(c_int, "int", "hipMemcpyKind"),
+    "any": Type(c_void_p, "void*", "void*"),
+}
+
+
+class Function(NamedTuple):
+    cuda: str | None
+    rocm: str | None
+    signature: str = ""
+    """A word of TYPES for each parameter. A & marks where the call writes a result."""
+    undone_by: str | None = None
+    """The call that gives back what this one takes. Its arguments are this one's first."""
+
+    @property
+    def parameters(self) -> list[str]:
+        return self.signature.split()
+
+
+FUNCTIONS = {
+    "init": Function("cuInit", "hipInit", "int"),
+    "version": Function("cuDriverGetVersion", "hipRuntimeGetVersion", "&int"),
+    "error_name": Function("cuGetErrorName", "hipDrvGetErrorName", "error &text"),
+    "take_last_error": Function(None, "hipGetLastError"),
+    # Devices
+    "device_count": Function("cuDeviceGetCount", "hipGetDeviceCount", "&int"),
+    "device_get": Function("cuDeviceGet", "hipDeviceGet", "&int int"),
+    "device_name": Function("cuDeviceGetName", "hipDeviceGetName", "host int int"),
+    "device_total": Function("cuDeviceTotalMem_v2", "hipDeviceTotalMem", "&size int"),
+    "device_pci": Function("cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId", "host int int"),
+    "device_uuid": Function("cuDeviceGetUuid_v2", "hipDeviceGetUuid", "uuid int"),
+    "device_attribute": Function(
+        "cuDeviceGetAttribute", "hipDeviceGetAttribute", "&int device_attribute int"
+    ),
+    "get_device": Function("cuCtxGetDevice", "hipGetDevice", "&int"),
+    "set_device": Function(None, "hipSetDevice", "int"),
+    "get_context": Function("cuCtxGetCurrent", None, "&context"),
+    "set_context": Function("cuCtxSetCurrent", None, "context"),
+    "retain_context": Function("cuDevicePrimaryCtxRetain", None, "&context int"),
+    "synchronize": Function("cuCtxSynchronize", "hipDeviceSynchronize"),
+    "memory_info": Function("cuMemGetInfo_v2", "hipMemGetInfo", "&size &size"),
+    # Plain and stream-ordered allocation
+    "allocate": Function("cuMemAlloc_v2", "hipMalloc", "&address size", "free"),
+    "free": Function("cuMemFree_v2", "hipFree", "address"),
+    "allocate_async": Function("cuMemAllocAsync", "hipMallocAsync", "&address size stream", "free"),
+    "free_async": Function("cuMemFreeAsync", "hipFreeAsync", "address stream"),
+    "default_pool": Function(
+        "cuDeviceGetDefaultMemPool", "hipDeviceGetDefaultMemPool", "&pool int"
+    ),
+    "destroy_pool": Function("cuMemPoolDestroy", "hipMemPoolDestroy", "pool"),
+    "pool_get": Function(
+        "cuMemPoolGetAttribute", "hipMemPoolGetAttribute", "pool pool_attribute any"
+    ),
+    "pool_set": Function(
+        "cuMemPoolSetAttribute", "hipMemPoolSetAttribute", "pool pool_attribute any"
+    ),
+    "pool_trim": Function("cuMemPoolTrimTo", "hipMemPoolTrimTo", "pool size"),
+    "pointer_attribute": Function(
+        "cuPointerGetAttribute", "hipPointerGetAttribute", "any pointer_attribute address"
+    ),
+    # Virtual memory
+    "granularity": Function(
+        "cuMemGetAllocationGranularity",
+        "hipMemGetAllocationGranularity",
+        "&size allocation granularity",
+    ),
+    "reserve": Function(
+        "cuMemAddressReserve",
+        "hipMemAddressReserve",
+        "&address size size address size",
+        "unreserve",
+    ),
+    "unreserve": Function("cuMemAddressFree", "hipMemAddressFree", "address size"),
+    "create": Function("cuMemCreate", "hipMemCreate", "&handle size allocation size", "release"),
+    "release": Function("cuMemRelease", "hipMemRelease", "handle"),
+    "map": Function("cuMemMap", "hipMemMap", "address size size handle size", "unmap"),
+    "unmap": Function("cuMemUnmap", "hipMemUnmap", "address size"),
+    "set_access": Function("cuMemSetAccess", "hipMemSetAccess", "address size access size"),
+    # Pinned host memory
+    "allocate_pinned": Function("cuMemHostAlloc", "hipHostMalloc", "&host size int", "free_pinned"),
+    "free_pinned": Function("cuMemFreeHost", "hipHostFree", "host"),
+    "pin": Function("cuMemHostRegister_v2", "hipHostRegister", "host size int", "unpin"),
+    "unpin": Function("cuMemHostUnregister", "hipHostUnregister", "host"),
+    "host_device_pointer": Function(
+        "cuMemHostGetDevicePointer_v2", "hipHostGetDevicePointer", "&address host int"
+    ),
+    # Streams and events
+    "create_stream": Function(
+        "cuStreamCreate", "hipStreamCreateWithFlags", "&stream int", "destroy_stream"
+    ),
+    "destroy_stream": Function("cuStreamDestroy_v2", "hipStreamDestroy", "stream"),
+    "query_stream": Function("cuStreamQuery", "hipStreamQuery", "stream"),
+    "synchronize_stream": Function("cuStreamSynchronize", "hipStreamSynchronize", "stream"),
+    "wait_event": Function("cuStreamWaitEvent", "hipStreamWaitEvent", "stream event int"),
+    "call_on_stream": Function("cuLaunchHostFunc", "hipLaunchHostFunc", "stream callback any"),
+    "create_event": Function(
+        "cuEventCreate", "hipEventCreateWithFlags", "&event int", "destroy_event"
+    ),
+    "destroy_event": Function("cuEventDestroy_v2", "hipEventDestroy", "event"),
+    "record_event": Function("cuEventRecord", "hipEventRecord", "event stream"),
+    "query_event": Function("cuEventQuery", "hipEventQuery", "event"),
+    "synchronize_event": Function("cuEventSynchronize", "hipEventSynchronize", "event"),
+    "elapsed": Function("cuEventElapsedTime", "hipEventElapsedTime", "&time event event"),
+    # Fills and copies
+    "fill": Function("cuMemsetD8Async", "hipMemsetD8Async", "address int size stream"),
+    "memset": Function("cuMemsetD8_v2", "hipMemsetD8", "address int size"),
+    "upload": Function("cuMemcpyHtoD_v2", "hipMemcpyHtoD", "address host size"),
+    "upload_async": Function(
+        "cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync", "address host size stream"
+    ),
+    "download": Function("cuMemcpyDtoH_v2", "hipMemcpyDtoH", "host address size"),
+    "copy_on_device": Function("cuMemcpyDtoD_v2", "hipMemcpyDtoD", "address address size"),
+    "cuda_copy": Function("cuMemcpyAsync", None, "address address size stream"),
+    "hip_copy": Function(None, "hipMemcpyAsync", "address address size direction stream"),
+    # Peers
+    "copy_peer": Function("cuMemcpyPeer", "hipMemcpyPeer", "address peer address peer size"),
+    "copy_peer_async": Function(
+        "cuMemcpyPeerAsync", "hipMemcpyPeerAsync", "address peer address peer size stream"
+    ),
+    "can_access_peer": Function("cuDeviceCanAccessPeer", "hipDeviceCanAccessPeer", "&int int int"),
+    "enable_peer": Function(
+        "cuCtxEnablePeerAccess", "hipDeviceEnablePeerAccess", "peer int", "disable_peer"
+    ),
+    "disable_peer": Function("cuCtxDisablePeerAccess", "hipDeviceDisablePeerAccess", "peer"),
+}
+NAMES = {
+    symbol: name for name, row in FUNCTIONS.items() for symbol in (row.cuda, row.rocm) if symbol
+}
+"""Each function's name in the table, by either vendor's symbol."""
+
+
+def symbol_of(name: str, vendor: str) -> str | None:
+    return FUNCTIONS[name].cuda if vendor == "cuda" else FUNCTIONS[name].rocm
+
+
+def c_type(word: str, vendor: str) -> str:
+    return str(getattr(TYPES[word.removeprefix("&")], vendor))

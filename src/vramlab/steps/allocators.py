@@ -1,0 +1,195 @@
+"""The steps of a test whose target is an allocator."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from vramlab.outcomes import Violation
+from vramlab.sizes import MiB, format_size
+from vramlab.steps.claims import Handle, Reading, count
+from vramlab.steps.common import Steps, Stream
+from vramlab.steps.declaration import Trait, step
+from vramlab.steps.patterns import Window, compare, new_pattern, read
+
+ALIGNMENT_BYTES = 256
+
+
+class Block(Handle):
+    def __init__(self, size_bytes: int, stream: Stream, address: int | None = None) -> None:
+        self.size_bytes, self.stream, self.address = size_bytes, stream, address
+        self.pattern: list[Window] = []
+
+    def __str__(self) -> str:
+        return f"{format_size(self.size_bytes)} at {self.address:#x} on device {self.stream.device}"
+
+
+class Batch(list[Block], Handle):
+    """Blocks that one step asked for."""
+
+
+def blocks_of(held: Block | list[Block]) -> list[tuple[Block, int]]:
+    """Each with its address. One that was refused has none, and steps on it do nothing."""
+    blocks = held if isinstance(held, list) else [held]
+    return [(block, block.address) for block in blocks if block.address is not None]
+
+
+class AllocatorSteps(Steps):
+    def __init__(self) -> None:
+        super().__init__()
+        self._live: dict[Block, None] = {}  # a set that keeps its order
+
+    # Asking the target
+
+    @step()
+    def allocate(self, size_bytes: int, stream: Stream, *, may_refuse: bool = False) -> Block:
+        try:
+            return self._new_block(size_bytes, stream)
+        except MemoryError:
+            if not may_refuse:
+                raise
+            return Block(size_bytes, stream)
+
+    @step()
+    def allocate_many(self, times: int, size_bytes: int, stream: Stream) -> Batch:
+        return Batch(self._new_block(size_bytes, stream) for _ in range(times))
+
+    @step(Trait.EXACT, recorded_as="allocate_through_faults")
+    def allocate_under_injection(self, size_bytes: int, stream: Stream) -> Block:
+        """While driver calls are made to fail, any exception is a fair way to refuse."""
+        try:
+            return self._new_block(size_bytes, stream)
+        except Exception:
+            if not self.control.injected_count():
+                raise
+            return Block(size_bytes, stream)
+
+    @step(Trait.FILLS | Trait.MEASURES | Trait.OBSERVES)
+    def exhaust(self, size_bytes: int, stream: Stream) -> Batch:
+        """Allocate until the target refuses. Stops by itself before a spill can grow."""
+        held_bytes = sum(b.device_bytes for b in self._ballasts if b.device == stream.device)
+        room_bytes = self.driver.memory_info(stream.device).total_bytes - held_bytes
+        batch, beyond_free_bytes = Batch(), 0
+        while len(batch) * size_bytes <= room_bytes:
+            if self.driver.memory_info(stream.device).free_bytes < size_bytes:
+                beyond_free_bytes += size_bytes
+            try:
+                batch.append(self._new_block(size_bytes, stream))
+            except MemoryError:
+                return batch
+            if beyond_free_bytes >= 256 * MiB:
+                self._refuse_if_spilling()
+        self._refuse_if_spilling()
+        outcome = f"{format_size(len(batch) * size_bytes)} granted"
+        raise Violation("a full card refuses", f"at most {format_size(room_bytes)}", outcome)
+
+    @step()
+    def take(self, batch: Batch) -> Block:
+        if not batch:
+            raise Violation("a request that fits is granted", "more blocks", "a refusal")
+        return batch.pop()
+
+    @step(Trait.GIVES_BACK)
+    def free(self, held: Block | Batch) -> None:
+        for block, address in blocks_of(held):
+            if block in self._live:
+                del self._live[block]
+                self.target.free(address)
+
+    @step()
+    def free_wrongly(self, block: Block, offset_bytes: int = 0) -> Reading:
+        """Free an address that is no live block's. 1 if the target raises."""
+        assert block.address is not None
+        try:
+            self.target.free(block.address + offset_bytes)
+        except Exception:
+            return Reading(1)
+        return Reading(0, note="the free was accepted")
+
+    @step(Trait.ORDERS)
+    def record_stream(self, block: Block | Batch, stream: Stream) -> None:
+        for _, address in blocks_of(block):
+            if address:
+                self.target.record_stream(address, stream.raw)
+
+    @step()
+    def set_budget(self, device: int, budget_bytes: int) -> None:
+        self.target.set_budget(device, budget_bytes)
+
+    @step(Trait.SETTLES)
+    def absorb_cache(self, sizes_bytes: Sequence[int], stream: Stream) -> None:
+        """Hold blocks of each size until the target grows, since a cache would hide a leak."""
+        with suppress(MemoryError):
+            for size_bytes in sorted({*sizes_bytes, 128 * MiB}, reverse=True):
+                free_bytes, total_bytes = self.driver.memory_info(stream.device)
+                if free_bytes <= total_bytes / 4:
+                    continue  # this must not be what fills the card
+                before_bytes = self.witness.reading_bytes(stream.device)
+                for number in range(1024):
+                    block = self._new_block(size_bytes, stream)
+                    if self.witness.reading_bytes(stream.device) != before_bytes:
+                        break
+                    if number % 16 == 0 and int(self.owner(block)) != stream.device:
+                        break  # it grows on the wrong device, which is for the test to report
+
+    @step(Trait.AMOUNT)
+    def counted(self, device: int) -> Reading:
+        return Reading(self.target.counted_bytes(device), "bytes", f"on device {device}'s books")
+
+    @step(Trait.AMOUNT)
+    def reserved(self, device: int) -> Reading:
+        return Reading(self.target.reserved_bytes(device), "bytes", f"on device {device}'s books")
+
+    # Using and inspecting blocks
+
+    @step(Trait.QUEUES)
+    def write(self, held: Block | Batch, stream: Stream | None = None) -> None:
+        """Queue a fresh pattern, by default on the block's own stream."""
+        for block, address in blocks_of(held):
+            block.pattern, raw = new_pattern(block.size_bytes), (stream or block.stream).raw
+            with self.driver.using(block.stream.device):
+                for offset, size_bytes, byte in block.pattern:
+                    self.driver.fill(address + offset, byte, size_bytes, raw)
+
+    @step(Trait.OBSERVES | Trait.ALL_BLOCKS)
+    def damage(self, held: Block | Batch | None = None) -> Reading:
+        """How many places have lost their pattern, in these blocks or in all that are live."""
+        problems = []
+        for block, address in blocks_of(list(self._live) if held is None else held):
+            for offset, size_bytes, byte in block.pattern:
+                found = read(self.driver, address + offset, size_bytes, block.stream)
+                problems += compare(block, found, offset, byte)
+        return count(problems)
+
+    @step(Trait.OBSERVES | Trait.ALL_BLOCKS)
+    def overlaps(self) -> Reading:
+        spans = [(block, start) for block, start in blocks_of(list(self._live)) if block.size_bytes]
+        spans.sort(key=lambda span: span[1])
+        pairs = zip(spans, spans[1:])
+        return count([f"{a} runs into {b}" for (a, x), (b, y) in pairs if x + a.size_bytes > y])
+
+    @step(Trait.ALL_BLOCKS)
+    def misaligned(self) -> Reading:
+        askew = [block for block, start in blocks_of(list(self._live)) if start % ALIGNMENT_BYTES]
+        return count([str(block) for block in askew if block.size_bytes])
+
+    @step(Trait.OBSERVES)
+    def address(self, block: Block) -> Reading:
+        return Reading(block.address or 0, "address")
+
+    @step()
+    def granted(self, held: Block | Batch) -> Reading:
+        return Reading(sum(block.size_bytes for block, _ in blocks_of(held)), "bytes")
+
+    @step()
+    def owner(self, block: Block) -> Reading:
+        """The device that holds the block by the driver's account, or -1 if none does."""
+        with self.driver.using(block.stream.device):
+            device = self.driver.owner(block.address or 0)
+        return Reading(-1 if device is None else device, note=str(block))
+
+    def _new_block(self, size_bytes: int, stream: Stream) -> Block:
+        address = self.target.allocate(size_bytes, stream.device, stream.raw)
+        if not isinstance(address, int) or (size_bytes and not address):
+            raise Violation("a refusal is a MemoryError", "an address", repr(address))
+        block = Block(size_bytes, stream, address)
+        self._live[block] = None
+        return block

@@ -1,0 +1,45 @@
+"""Any shared library with the signatures of PyTorch's CUDAPluggableAllocator.
+
+void* allocate(size_t size, int device, stream_t stream);
+void free(void* address, size_t size, int device, stream_t stream);
+"""
+
+import ctypes
+from ctypes import c_int, c_size_t, c_void_p
+
+from vramlab.errors import CannotRunError
+from vramlab.targets.protocols import Setup
+
+
+class Pluggable:
+    """Calls the library under whatever device is current, since it is told which one is meant."""
+
+    may_leave_error = True  # the interface says only that NULL means OOM
+
+    def __init__(self, path: str, allocate_name: str, free_name: str, setup: Setup) -> None:
+        vendor = setup.vendor
+        try:
+            library = ctypes.CDLL(path)
+            self._library_allocate = library[allocate_name]
+            self._library_free = library[free_name]
+        except (OSError, AttributeError) as error:
+            raise CannotRunError(f"on {vendor}: {error}") from None
+        self._library_allocate.argtypes = (c_size_t, c_int, c_void_p)
+        self._library_allocate.restype = c_void_p
+        self._library_free.argtypes = (c_void_p, c_size_t, c_int, c_void_p)
+        self._library_free.restype = None
+        self._requests: dict[int, tuple[int, int, int]] = {}
+
+    def allocate(self, size_bytes: int, device: int, stream: int) -> int:
+        address: int | None = self._library_allocate(size_bytes, device, stream)
+        if address is None:
+            if size_bytes == 0:
+                return 0
+            raise MemoryError(f"the library returned NULL for {size_bytes} bytes")
+        self._requests[address] = (size_bytes, device, stream)
+        return address
+
+    def free(self, address: int) -> None:
+        # PyTorch does not free NULL. Empty blocks may share an address; it is freed once.
+        if (request := self._requests.pop(address, None)) is not None:
+            self._library_free(address, *request)

@@ -1,0 +1,59 @@
+"""PyTorch's allocators, through its public API alone, so a ROCm build is served as it is."""
+
+from typing import Any
+
+import torch
+
+from vramlab.targets.protocols import Setup
+
+
+def torch_stream(stream: int, device: int) -> Any:
+    if stream == 0:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(stream, device=device)
+
+
+class Tensors:
+    def __init__(self, setup: Setup) -> None:
+        torch.cuda.init()
+        self._tensors: dict[int, Any] = {}
+
+    def allocate(self, size_bytes: int, device: int, stream: int) -> int:
+        try:
+            with torch.cuda.stream(torch_stream(stream, device)):
+                tensor = torch.empty(size_bytes, dtype=torch.uint8, device=f"cuda:{device}")
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        self._tensors[tensor.data_ptr()] = tensor
+        return int(tensor.data_ptr())
+
+    def free(self, address: int) -> None:
+        self._tensors.pop(address, None)  # the last reference; empty tensors share address 0
+
+    def record_stream(self, address: int, stream: int) -> None:
+        tensor = self._tensors[address]
+        tensor.record_stream(torch_stream(stream, tensor.device.index))
+
+    def trim(self) -> None:
+        torch.cuda.empty_cache()
+
+
+class TorchAllocator(Tensors):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._budgeted: set[int] = set()
+
+    def counted_bytes(self, device: int) -> int:
+        return int(torch.cuda.memory_allocated(device))
+
+    def reserved_bytes(self, device: int) -> int:
+        return int(torch.cuda.memory_reserved(device))
+
+    def set_budget(self, device: int, budget_bytes: int) -> None:
+        _, total_bytes = torch.cuda.mem_get_info(device)
+        torch.cuda.set_per_process_memory_fraction(budget_bytes / total_bytes, device)
+        self._budgeted.add(device)
+
+    def close(self) -> None:
+        for device in self._budgeted:
+            torch.cuda.set_per_process_memory_fraction(1.0, device)
