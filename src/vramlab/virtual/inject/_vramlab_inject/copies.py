@@ -41,14 +41,10 @@ def zero_(target: Tensor) -> Tensor:
     return target
 
 
-def by_round_trip(name: str) -> Callable[..., Any]:
+def by_round_trip(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A kernel for tensors that cannot be aliased: it downloads them and uploads the result."""
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = find_operator(name)(*tree_map_only(Tensor, Tensor.cpu, args), **kwargs)
-        return tree_map_only(Tensor, lambda part: part.to(args[0].device), result)
-
-    return kernel
+    result = find_operator(name)(*tree_map_only(Tensor, Tensor.cpu, args), **kwargs)
+    return tree_map_only(Tensor, lambda part: part.to(args[0].device), result)
 
 
 def with_site(name: str) -> Callable[..., Any]:

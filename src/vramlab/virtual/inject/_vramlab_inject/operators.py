@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Any, Callable, NamedTuple
 
 import torch
@@ -39,15 +40,8 @@ def find_operator(name: str) -> Any:
 
 def cuda_kernel(name: str, compute: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """A kernel for `name` that runs `compute`, by default the operator itself, on the CPU."""
-    operator: _Operator | None = None
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        nonlocal operator
-        if operator is None:  # most operators are never called
-            operator = _Operator(name, compute)
-        return operator.run(args, kwargs)
-
-    return kernel
+    operator = cache(lambda: _Operator(name, compute))  # most operators are never called
+    return lambda *args, **kwargs: operator().run(args, kwargs)
 
 
 def one_by_one(foreach: Any, *args: Any, **kwargs: Any) -> Any:

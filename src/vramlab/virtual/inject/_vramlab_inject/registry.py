@@ -42,7 +42,8 @@ def install() -> None:
         for name, kernel in _kernels().items():
             library.impl(name, "CUDA", _isolated(kernel), False)
         for name in _NESTED_OPERATORS:
-            library.impl(name, "NestedTensorCUDA", _isolated(copies.by_round_trip(name)), False)
+            kernel = partial(copies.by_round_trip, name)
+            library.impl(name, "NestedTensorCUDA", _isolated(kernel), False)
     _hide_from_dynamo(_isolated(print))
     _keep_cudnn_off()
     torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile kernels of its own
@@ -78,7 +79,7 @@ def _kernels() -> dict[str, Callable[..., Any]]:
             kernels[name] = cuda_kernel(name, SUBSTITUTES.get(name))
         elif _has_kernel(qualified, "CUDA"):
             on_cpu = any(_has_kernel(qualified, key) for key in _CPU_KEYS)
-            kernels[name] = cuda_kernel(name) if on_cpu else _refusal(qualified)
+            kernels[name] = cuda_kernel(name) if on_cpu else partial(_refuse, qualified)
     kernels["copy_"] = copies.copy_
     kernels.update(scalars.KERNELS)
     kernels["zero_"] = copies.zero_
@@ -88,11 +89,8 @@ def _kernels() -> dict[str, Callable[..., Any]]:
     return kernels
 
 
-def _refusal(name: str) -> Callable[..., Any]:
-    def refuse(*_args: Any, **_kwargs: Any) -> Any:
-        raise NotImplementedError(f"vramlab's virtual GPUs cannot run {name}: it has no CPU kernel")
-
-    return refuse
+def _refuse(name: str, /, *_args: Any, **_kwargs: Any) -> Any:
+    raise NotImplementedError(f"vramlab's virtual GPUs cannot run {name}: it has no CPU kernel")
 
 
 def _keep_cudnn_off() -> None:

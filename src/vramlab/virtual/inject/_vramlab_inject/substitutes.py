@@ -6,6 +6,7 @@ Each function gets the operator's arguments, as CPU tensors.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Callable, TypeVar
 
 import torch
@@ -43,60 +44,48 @@ def narrowed(value: Tensor | None, like: Tensor | None) -> Tensor | None:
 # Matrix products. Most CPUs have no 16-bit arithmetic, and emulating it is many times slower.
 
 
-def _product(name: str) -> Callable[..., Any]:
-    def compute(*args: Any, **kwargs: Any) -> Any:
-        op, dtype = find_operator(name), args[0].dtype
-        # Mixed types go through as they are, for the kernel to refuse.
-        if dtype not in _REDUCED or any(a.dtype != dtype for a in args if isinstance(a, Tensor)):
-            return op(*args, **kwargs)
-        result = op(*map(widened, args), **kwargs)
-        if isinstance(result, Tensor):
-            return result.to(dtype)
-        return tuple(narrowed(part, args[0]) for part in result)
-
-    return compute
+def _in_32_bits(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    op, dtype = find_operator(name), args[0].dtype
+    # Mixed types go through as they are, for the kernel to refuse.
+    if dtype not in _REDUCED or any(a.dtype != dtype for a in args if isinstance(a, Tensor)):
+        return op(*args, **kwargs)
+    result = op(*map(widened, args), **kwargs)
+    if isinstance(result, Tensor):
+        return result.to(dtype)
+    return tuple(narrowed(part, args[0]) for part in result)
 
 
-def _product_with_dtype(name: str) -> Callable[..., Any]:
-    def compute(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
-        result = find_operator(name)(*map(widened, args[:-1]), **kwargs).to(args[-1])
-        return result if out is None else out.resize_(result.shape).copy_(result)
-
-    return compute
+def _product_with_dtype(name: str, /, *args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
+    result = find_operator(name)(*map(widened, args[:-1]), **kwargs).to(args[-1])
+    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 for _name in ("mm", "bmm", "addmm", "baddbmm"):
-    replaces(_name)(_product(_name))
-    replaces(f"{_name}.dtype", f"{_name}.dtype_out")(_product_with_dtype(_name))
+    replaces(_name)(partial(_in_32_bits, _name))
+    replaces(f"{_name}.dtype", f"{_name}.dtype_out")(partial(_product_with_dtype, _name))
 # Not `convolution`, which calls the first: torch.jit.trace records only that inner call.
 for _name in ("_convolution", "convolution_backward"):
-    replaces(_name)(_product(_name))
+    replaces(_name)(partial(_in_32_bits, _name))
 # These have 16-bit kernels for CUDA alone.
 for _name in ("avg_pool3d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
-    replaces(_name)(_product(_name))
-    replaces(f"{_name}_backward")(_product(f"{_name}_backward"))
+    replaces(_name)(partial(_in_32_bits, _name))
+    replaces(f"{_name}_backward")(partial(_in_32_bits, f"{_name}_backward"))
 
 
 # Softmax and norms, whose CUDA kernels mix 16-bit data with 32-bit results or statistics.
 
 
-def _softmax(name: str) -> Callable[..., Any]:
-    def compute(values: Tensor, dim: int, half_to_float: bool) -> Any:
-        return find_operator(name)(values.float() if half_to_float else values, dim, False)
-
-    return compute
+def _softmax(name: str, values: Tensor, dim: int, half_to_float: bool) -> Any:
+    return find_operator(name)(values.float() if half_to_float else values, dim, False)
 
 
-def _softmax_backward(name: str) -> Callable[..., Any]:
-    def compute(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Any:
-        return find_operator(name)(grad, output, dim, grad.dtype).to(input_dtype)
-
-    return compute
+def _softmax_backward(name: str, grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Any:
+    return find_operator(name)(grad, output, dim, grad.dtype).to(dtype)
 
 
 for _name in ("_softmax", "_log_softmax"):
-    replaces(_name)(_softmax(_name))
-    replaces(f"{_name}_backward_data")(_softmax_backward(f"{_name}_backward_data"))
+    replaces(_name)(partial(_softmax, _name))
+    replaces(f"{_name}_backward_data")(partial(_softmax_backward, f"{_name}_backward_data"))
 
 
 @replaces("native_layer_norm")
