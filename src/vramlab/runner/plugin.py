@@ -12,6 +12,7 @@ one environment, and `vramlab.runner.standalone` does the runner's part.
 """
 
 import functools
+import pickle
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ def pytest_configure(config: pytest.Config) -> None:
     reporter = None
     try:
         if assignment_file:
-            assignment = Assignment.load(assignment_file)
+            assignment: Assignment = pickle.loads(assignment_file.read_bytes())
             die_with_parent(assignment.parent_pid)
         else:
             from vramlab.runner.standalone import Standalone

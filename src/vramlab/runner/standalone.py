@@ -120,19 +120,16 @@ class Standalone:
         """xdist's workers must agree on the GPUs, and must not count each other as neighbours."""
         node.workerinput["vramlab_gpus"] = self._found and self._found.model_dump_json()
 
-    def _description(self) -> str:
+    def pytest_report_header(self) -> str:
         cell = self._cell
         cards = ", ".join(card.name for card in self._cards.values()) or cell.machine
         gpus = counted(cell.devices, f"{'virtual' if self._virtual else 'real'} {cell.vendor} GPU")
         targets = ", ".join(spec.name for spec in self._specs)
         return f"vramlab: {targets} on {gpus} ({cards}; {cell.platform}), seed {self._option.seed}"
 
-    def pytest_report_header(self) -> str:
-        return self._description()
-
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if terminalreporter.verbosity < 0:
-            terminalreporter.write_line(self._description())
+            terminalreporter.write_line(self.pytest_report_header())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -1,6 +1,7 @@
 """One pytest process, seen from the runner: how it is started, followed and judged dead."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -114,8 +115,8 @@ class WorkerProcess:
             tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder,
             self._log.open("ab", buffering=0) as log,
         ):
-            assignment_file, events = Path(folder, "assignment.json"), EventReader(Path(folder))
-            assignment.save(assignment_file)
+            assignment_file, events = Path(folder, "assignment"), EventReader(Path(folder))
+            assignment_file.write_bytes(pickle.dumps(assignment))
             start_up = {"stage": "start-up", "limit_s": assignment.start_up_limit_s}
             started_s, log_start = time.monotonic(), log.tell()
             arguments = [*command, f"--vramlab-assignment={assignment_file}"]

@@ -4,14 +4,12 @@ The answer is a file of JSON lines per process. A file outlives a crash, needs n
 up with it, and works the same under xdist and on Windows.
 """
 
-import dataclasses
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vramlab.axes import Cell
 from vramlab.runner.cases import Group
 
 EXIT_CANNOT_RECORD = 74  # EX_IOERR
@@ -52,20 +50,6 @@ class Assignment:
     # None until the runner knows the cases: then the worker runs all that can share a process.
     case_ids: list[str] | None = None
     parent_pid: int | None = None
-
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(dataclasses.asdict(self)), encoding="utf-8")
-
-    @classmethod
-    def load(cls, path: Path) -> "Assignment":
-        saved = json.loads(path.read_bytes())
-        saved["worker"] = Worker(**saved["worker"])
-        saved["groups"] = tuple(_group(**group) for group in saved["groups"])
-        return cls(**saved)
-
-
-def _group(cells: list[dict[str, Any]], offers: list[str], **others: Any) -> Group:
-    return Group(cells=tuple(Cell(**cell) for cell in cells), offers=tuple(offers), **others)
 
 
 class EventWriter:

@@ -89,7 +89,7 @@ class Collector:
             if case := item.stash.get(CASE, None):
                 self.group_case_ids.setdefault(case.group.id, []).append(case.id)
         in_shard = self._shard()
-        items[:] = [item for item in items if CASE not in item.stash or _id(item) in in_shard]
+        items[:] = [i for i in items if CASE not in i.stash or i.stash[CASE].id in in_shard]
         items.sort(key=needs_own_process)
         self.shard_items = [item for item in items if CASE in item.stash]
 
@@ -154,10 +154,6 @@ def needs_own_process(item: pytest.Item) -> bool:
 def rule_of(item: pytest.Item) -> str:
     docstring = inspect.getdoc(item.function) if isinstance(item, pytest.Function) else None
     return (docstring or "").partition("\n")[0]
-
-
-def _id(item: pytest.Item) -> str:
-    return item.stash[CASE].id
 
 
 def _check_markers(test: pytest.Item) -> None:
