@@ -30,6 +30,19 @@ def reading(path: object) -> Iterator[None]:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
 
 
+@contextmanager
+def refusing(place: object = None) -> Iterator[None]:
+    """Turn a ValueError into a UsageError, and name the option or file that either is about."""
+    try:
+        yield
+    except (ValueError, UsageError) as error:
+        raise UsageError(f"{place}: {error}" if place else str(error)) from None
+
+
+def newer_format(found: object, newest: int) -> str:
+    return f"format {found} is newer than this vramlab reads ({newest}); upgrade it"
+
+
 def unknown_word(kind: str, word: str, valid: Iterable[str]) -> str:
     """Say that `word` is no valid `kind`, and name the nearest one that is."""
     by_folded = {choice.casefold(): choice for choice in valid}

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import pydantic
 import yaml
 
-from vramlab.errors import UsageError, reading, unknown_word
+from vramlab.errors import UsageError, newer_format, reading, unknown_word
 from vramlab.sizes import KiB, TiB, format_size, parse_size
 
 MAX_FILE_BYTES = 256 * KiB
@@ -52,13 +52,14 @@ def load_file(path: Path | str, model: type[_Model], *, newest_format: int = 1) 
     """Read `path` as a `model`, or raise UsageError("file:line:column: what is wrong").
 
     A ValueError from one of the model's validators is reported at the value that it validates.
+    Validators get the file's folder as their context.
     The top-level key `format` is checked here, whether or not the model declares it.
     """
     reader = _YamlReader(str(path))
     try:
         root = _parse(Path(path))
         reader.check_format(root, newest_format, keep="format" in model.model_fields)
-        return model.model_validate(reader.read(root, model, ()))
+        return model.model_validate(reader.read(root, model, ()), context=Path(path).parent)
     except pydantic.ValidationError as error:
         raise reader.explain(error) from None
     except RecursionError:
@@ -150,8 +151,7 @@ class _YamlReader:
             if not re.fullmatch(r"[1-9][0-9]{0,8}(\.0)?", text):
                 raise self.refuse(value, f"format must be a whole number, such as {newest}")
             if float(text) > newest:
-                problem = f"format {text} is newer than this vramlab reads ({newest}); upgrade it"
-                raise self.refuse(value, problem)
+                raise self.refuse(value, newer_format(text, newest))
             value.value = text.removesuffix(".0")
             if not keep:
                 root.value.remove((key, value))

@@ -15,7 +15,7 @@ from typing import Any
 
 import pydantic
 
-from vramlab.errors import CannotRunError, UsageError, reading
+from vramlab.errors import CannotRunError, UsageError, newer_format, reading
 from vramlab.results.junit import junit_xml
 from vramlab.results.model import FORMAT, Case, MergedRun, Run
 
@@ -74,9 +74,7 @@ def _validated(path: Path, stored: Any) -> Run:
     if not isinstance(version, int):
         raise ValueError('it has no "format" number')
     if version > FORMAT:
-        raise NewerFormatError(
-            f"{path}: format {version} is newer than this vramlab reads ({FORMAT}); upgrade it"
-        )
+        raise NewerFormatError(f"{path}: {newer_format(version, FORMAT)}")
     return (MergedRun if "sources" in stored else Run).model_validate(stored)
 
 

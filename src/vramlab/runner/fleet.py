@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from vramlab.axes import Platform, Vendor, spell
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError, UsageError, refusing
 from vramlab.paths import shipped
 from vramlab.results.model import Card, Gpus, Plan, PlannedGroup, Run
 from vramlab.runner.cases import Group
@@ -187,10 +187,8 @@ def expected_run(duties: list[Duty]) -> Run:
     """A run without cases. Merged with the jobs' own, it exposes a job that never reported."""
     groups = []
     for duty in duties:
-        try:
+        with refusing(f"runner {duty.runner.name}"):
             groups += _expected_groups(duty)
-        except UsageError as error:
-            raise UsageError(f"runner {duty.runner.name}: {error}") from None
     plan = Plan(matrix=duties[0].request.matrix, groups=groups)
     return Run(complete=False, plan=plan, cases=[])
 

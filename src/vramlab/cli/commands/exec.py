@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vramlab import children
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError, refusing
 from vramlab.sizes import format_size, parse_size
 
 # Options after the command's name are the command's, even without `--`.
@@ -39,7 +39,8 @@ def command(
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
     profile = machines.load_machine(machine)
-    memory_bytes = _parse_memory(memory)
+    with refusing("--memory"):
+        memory_bytes = None if memory is None else parse_size(memory)
     child = pytorch.environment(
         launch.environment(profile, devices=devices, platform=platform, memory_bytes=memory_bytes)
     )
@@ -48,13 +49,6 @@ def command(
     size = format_size(memory_bytes or profile.memory)
     _say(f"running on virtual GPUs: {devices} x {profile.device_name} ({size}, {platform})")
     raise typer.Exit(_run_checked(words, child) if check else _run(words, child))
-
-
-def _parse_memory(memory: str | None) -> int | None:
-    try:
-        return None if memory is None else parse_size(memory)
-    except ValueError as error:
-        raise UsageError(f"--memory: {error}") from None
 
 
 def _run_checked(words: list[str], child: dict[str, str]) -> int:

@@ -39,8 +39,10 @@ def command(
     from vramlab.repro.investigation import Options, investigate
     from vramlab.repro.pack import contents, folders
     from vramlab.results.store import load_run
+    from vramlab.runner.plan.durations import option_seconds
 
-    options = Options(time_limit_s=_seconds(time_limit), allow_shared=allow_shared, say=_say_once)
+    time_limit_s = option_seconds("--time-limit", time_limit)
+    options = Options(time_limit_s=time_limit_s, allow_shared=allow_shared, say=_say_once)
     run, out = run.expanduser(), _folder(out)
     results, run_folder = load_run(run), run if run.is_dir() else run.parent
     if case is None:
@@ -78,15 +80,6 @@ def _folder(out: Path) -> Path:
     if not out.name:
         raise UsageError(f"--out {out}: name a folder inside it")
     return out.with_suffix("") if out.suffix.lower() == ".zip" else out
-
-
-def _seconds(duration: str) -> float:
-    from vramlab.runner.plan.durations import parse_duration
-
-    try:
-        return parse_duration(duration)
-    except ValueError as error:
-        raise UsageError(f"--time-limit: {error}") from None
 
 
 def _report(evidence: "Evidence", written: str) -> None:

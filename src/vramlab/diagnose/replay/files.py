@@ -6,7 +6,7 @@ from pathlib import Path
 from vramlab.diagnose.replay.snapshot import read_snapshot
 from vramlab.diagnose.replay.table import read_table
 from vramlab.diagnose.replay.trace import Trace
-from vramlab.errors import UsageError, reading
+from vramlab.errors import UsageError, reading, refusing
 from vramlab.sizes import GiB, format_size
 from vramlab.text import decoded
 
@@ -17,13 +17,10 @@ _PACKED_STARTS = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 
 def read_trace(path: Path) -> Trace:
     """Raises UsageError, which names the file and the place in it."""
-    try:
-        with reading(path), path.open("rb") as file:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise ValueError(f"larger than the limit of {format_size(MAX_FILE_BYTES)}")
-            trace = _read(file)
-    except ValueError as error:
-        raise UsageError(f"{path}: {error}") from None
+    with reading(path), refusing(path), path.open("rb") as file:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"larger than the limit of {format_size(MAX_FILE_BYTES)}")
+        trace = _read(file)
     trace.devices = [device for device in trace.devices if device.peak_live_bytes]
     if not trace.devices:
         raise UsageError(f"{path}: it allocates nothing")

@@ -12,7 +12,7 @@ import pydantic
 from vramlab.diagnose.watch.files import FORMAT, HEAD_BYTES, is_recording
 from vramlab.diagnose.watch.records import CardSample, Header, Record, Setting
 from vramlab.diagnose.watch.series import Series
-from vramlab.errors import UsageError, reading
+from vramlab.errors import UsageError, newer_format, reading
 from vramlab.text import decoded
 
 MAX_OOMS = 1000
@@ -93,10 +93,7 @@ def _read_header(line: str, name: str) -> Header:
     try:
         fields = json.loads(line)
         if fields["format"] > FORMAT:
-            raise UsageError(
-                f"{name}: format {fields['format']} is newer than this vramlab reads ({FORMAT}); "
-                "upgrade it"
-            )
+            raise UsageError(f"{name}: {newer_format(fields['format'], FORMAT)}")
         return Header.model_validate(fields)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(

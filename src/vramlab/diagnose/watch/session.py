@@ -18,7 +18,7 @@ from vramlab.diagnose.watch import files
 from vramlab.diagnose.watch.inject._vramlab_watch import FILE_VARIABLE, RUN_VARIABLE, facts
 from vramlab.diagnose.watch.inject._vramlab_watch.journal import Journal
 from vramlab.diagnose.watch.outside import Outside
-from vramlab.errors import UsageError
+from vramlab.errors import UsageError, refusing
 from vramlab.gpu import host
 
 INTERVAL_S = 0.5
@@ -40,7 +40,9 @@ def watch(words: Sequence[str], path: Path) -> int:
         RUN_VARIABLE: run_id,
         "PYTHONPATH": os.pathsep.join(python_path),
     }
-    with closing(Outside(journal, _platform())) as outside:
+    with refusing():
+        host_platform = host.platform()
+    with closing(Outside(journal, host_platform)) as outside:
         files.create(path, run_id, _header(words, outside))
         outside.sample(None)
         with children.running(words, environment, program=program) as process:
@@ -80,19 +82,12 @@ def _is_number(word: str) -> bool:
     return bool(re.fullmatch(r"\d{1,7}(\.\d{1,7})?([KMGT]i?B)?", word))
 
 
-def _platform() -> str:
-    try:
-        return host.platform()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-
-
 def _header(words: Sequence[str], outside: Outside) -> dict[str, object]:
     return {
         "time": round(time.time(), 3),
         "recorder": importlib.metadata.version("vramlab"),
         "command": outline(words),
-        "platform": _platform(),
+        "platform": host.platform(),
         "system": f"{platform.system()} {platform.release()}",
         "virtual": outside.virtual,
         "driver": outside.driver_version(),

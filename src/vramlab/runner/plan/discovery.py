@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from vramlab.errors import UsageError
+from vramlab.errors import refusing
 from vramlab.gpu import host
 from vramlab.results.model import Card, Gpus
 from vramlab.virtual import launch
@@ -19,10 +19,8 @@ PROBE_TIMEOUT_S = 90
 def discover(vendor: str, environment: Mapping[str, str] | None = None) -> Gpus:
     """The vendor's GPUs as a process with that environment sees them."""
     active = launch.active()
-    try:
+    with refusing():
         gpus = {"vendor": vendor, "platform": host.platform(), "virtual": active is not None}
-    except ValueError as error:
-        raise UsageError(str(error)) from None
     if active and environment is None and active.vendor != vendor:
         reason = f"this command runs on the virtual {active.name}, which is {active.vendor}"
         return Gpus.model_validate(gpus | {"unavailable": reason})

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from vramlab.errors import UsageError
+from vramlab.errors import refusing
 
 MAX_DURATION_S = 7 * 24 * 3600
 _UNITS_S = {"h": 3600, "m": 60, "s": 1}
@@ -28,10 +28,8 @@ def parse_duration(duration: Any) -> float:
 
 
 def option_seconds(option: str, duration: str) -> float:
-    try:
+    with refusing(option):
         return parse_duration(duration)
-    except ValueError as error:
-        raise UsageError(f"{option}: {error}") from None
 
 
 Duration = Annotated[

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -30,7 +29,6 @@ _DEFAULT_AXES: Selection = {
     for name, axis in AXES.items()
     if axis.usual is not None
 }
-_folder: ContextVar[Path] = ContextVar("folder of the matrix being read")
 
 
 def target_name(word: str) -> str:
@@ -51,25 +49,25 @@ def _relative_to(folder: Path, word: str) -> Path:
     return folder / Path(word.replace("\\", "/")).expanduser()
 
 
-def _at_its_place(check: Callable[[str], str]) -> pydantic.AfterValidator:
-    def validate(word: str) -> str:
+def _at_its_place(check: Callable[[str, Path], str]) -> pydantic.AfterValidator:
+    def validate(word: str, info: pydantic.ValidationInfo) -> str:
         try:
-            return check(word)
+            return check(word, info.context or Path())
         except UsageError as error:
             raise ValueError(str(error)) from None
 
     return pydantic.AfterValidator(validate)
 
 
-def _existing_file(word: str) -> str:
-    path = _relative_to(_folder.get(Path()), word)
+def _existing_file(word: str, folder: Path) -> str:
+    path = _relative_to(folder, word)
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     return str(path)
 
 
-TargetName = Annotated[str, _at_its_place(target_name)]
-MachineSource = Annotated[str, _at_its_place(lambda w: machine_source(w, _folder.get(Path())))]
+TargetName = Annotated[str, _at_its_place(lambda word, _folder: target_name(word))]
+MachineSource = Annotated[str, _at_its_place(machine_source)]
 
 
 class Axes(AxisValues):
@@ -218,8 +216,4 @@ def load_matrix(name_or_path: str) -> Matrix:
         path = shipped("matrix") / f"{name_or_path.casefold()}.yaml"
     elif not path.suffix and len(path.parts) == 1 and not path.is_file():
         raise UsageError(unknown_word("matrix", name_or_path, matrix_names()))
-    token = _folder.set(path.parent)
-    try:
-        return load_file(path, Matrix)
-    finally:
-        _folder.reset(token)
+    return load_file(path, Matrix)

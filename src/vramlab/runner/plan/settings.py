@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pydantic
 
 from vramlab.axes import ATTRIBUTES, AXES, Axis, AxisValue
-from vramlab.errors import UsageError, unknown_word
+from vramlab.errors import UsageError, refusing, unknown_word
 from vramlab.userfiles import UserModel
 
 Selection = dict[str, list[AxisValue]]
@@ -62,7 +62,7 @@ def parse_settings(option: str, settings: Iterable[str]) -> Selection:
     for setting in settings:
         name, _, words = setting.partition("=")
         axis = name.strip().casefold().replace("-", "_")
-        try:
+        with refusing(f"{option} {setting}"):
             if not words:
                 raise UsageError("write AXIS=VALUE, such as devices=2")
             if axis not in (*AXES, "target"):
@@ -74,6 +74,4 @@ def parse_settings(option: str, settings: Iterable[str]) -> Selection:
                 selection.setdefault(axis, []).append(
                     int(word) if is_count else parse_value(axis, word)
                 )
-        except UsageError as error:
-            raise UsageError(f"{option} {setting}: {error}") from None
     return selection
