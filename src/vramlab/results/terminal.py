@@ -119,9 +119,10 @@ def _print_finding(console: Console, cases: list[Case], seed: int, program: str)
     if first.known_failure:
         facts += [("reason", first.known_failure.reason), ("link", first.known_failure.link or "")]
     others = sorted({case.test.partition("::")[2] for case in cases if case.test != first.test})
+    cells = dict.fromkeys(cell_label(case.cell) for case in cases)
     facts += [
         ("also", _first_lines("\n".join(others), _CELLS_SHOWN)),
-        ("cells", _first_lines("\n".join(_cell_lines(cases)), _CELLS_SHOWN)),
+        ("cells", _first_lines("\n".join(cells), _CELLS_SHOWN)),
         ("seed", str(seed)),
         ("rerun", _with_program(first.rerun, program)),
     ]
@@ -144,10 +145,6 @@ def _whereabouts(case: Case) -> str:
         return _first_lines("\n".join(ours).removesuffix("--- end of the log"), _TRACEBACK_LINES)
     frames = [line for line in lines if not line.startswith((" ", "E ")) and ": in " in line]
     return "\n".join(frames[-3:])
-
-
-def _cell_lines(cases: list[Case]) -> list[str]:
-    return list(dict.fromkeys(cell_label(case.cell) for case in cases))
 
 
 def _first_lines(text: str, limit: int) -> str:

@@ -199,7 +199,8 @@ def test_more_groups_may_be_held_than_the_buffer_takes(card, offloader, stack):
     with pytest.raises(BudgetError, match="2 MiB is missing"):
         model.acquire(streamed[4])
     assert all(card.read(address, 1)[0] == index + 1 for index, address in addresses.items())
-    model.release_all()
+    for index in addresses:
+        model.release(index)
     stack.step(model)
     assert card.control.ledger().peak_device_bytes[0] <= 8 * MiB
 

@@ -2,15 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from vramlab.errors import CannotRunError, UsageError
-
-if TYPE_CHECKING:
-    from vramlab.diagnose.explain.comparison import Comparison
-    from vramlab.results.compare import RunComparison
 
 
 def command(
@@ -22,28 +18,21 @@ def command(
 
     The exit status is 1 if something regressed, and 3 if no case ran in both runs.
     """
-    from vramlab.results.compare import RunComparison
+    from vramlab.diagnose.explain.comparison import compare_recordings
+    from vramlab.diagnose.watch.files import is_recording
+    from vramlab.results.compare import RunComparison, compare_runs
+    from vramlab.results.store import load_run
 
-    comparison = _compare(old.expanduser(), new.expanduser())
+    paths = [old.expanduser(), new.expanduser()]
+    recordings = [path for path in paths if is_recording(path)]
+    runs = [load_run(path) for path in paths if path not in recordings]
+    if recordings and runs:
+        raise UsageError(
+            f"{recordings[0]} is a recording and the other is a run; give two of a kind"
+        )
+    comparison = compare_runs(*runs) if runs else compare_recordings(*recordings)
     print(json.dumps(comparison.as_json(), indent=1) if as_json else comparison.render())
     if comparison.regressed:
         raise Exit(1)
     if isinstance(comparison, RunComparison) and not comparison.compared:
         raise CannotRunError("no case ran in both runs, so nothing was compared")
-
-
-def _compare(old: Path, new: Path) -> "RunComparison | Comparison":
-    from vramlab.diagnose.explain.comparison import compare_recordings
-    from vramlab.diagnose.watch.files import is_recording
-    from vramlab.results.compare import compare_runs
-    from vramlab.results.store import load_run
-
-    recordings = [path for path in (old, new) if is_recording(path)]
-    if len(recordings) == 2:
-        return compare_recordings(old, new)
-    runs = [load_run(path) for path in (old, new) if path not in recordings]
-    if recordings:
-        raise UsageError(
-            f"{recordings[0]} is a recording and the other is a run; give two of a kind"
-        )
-    return compare_runs(*runs)

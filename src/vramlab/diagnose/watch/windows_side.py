@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import threading
+from contextlib import suppress
 
 _FIELDS = ("windows_total_bytes", "windows_available_bytes", "windows_commit_available_bytes")
 # Starting PowerShell is costly, so one serves for two minutes. If we are killed, it then ends.
@@ -31,11 +32,9 @@ class WindowsSide:
 
     def _follow(self) -> None:
         program = shutil.which("powershell.exe") or _USUAL_PLACE
-        try:
+        with suppress(OSError):
             while self._read_one_run(program) > 1:
                 pass
-        except OSError:
-            pass
         if not self._closed:
             self.latest, self.failed = {}, True
 

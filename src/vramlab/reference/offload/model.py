@@ -95,12 +95,6 @@ class Model:
         finally:
             self.release(index, stream)
 
-    def release_all(self) -> None:
-        """End the uses that an exception has left open."""
-        with self._locked():
-            for index, stream in list(self._tenant.holds):
-                self.release(index, stream)
-
     def refresh(self, index: int) -> None:
         """Say that a group has changed in host memory, so that its next use copies it again."""
         with self._locked():

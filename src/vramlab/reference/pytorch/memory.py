@@ -59,8 +59,9 @@ def empty_torch_cache() -> None:
 
 def gpu_device(device: Any) -> Any:
     """The GPU that an index, a name or a torch.device means. None is the current one."""
+    name = f"cuda:{device}" if isinstance(device, int) else device
     try:
-        named = torch.device("cuda" if device is None else _named(device))
+        named = torch.device("cuda" if name is None else name)
     except (RuntimeError, TypeError):
         raise ValueError(f"{device!r} is not a device; write 'cuda:0', for example") from None
     if named.type != "cuda":
@@ -108,7 +109,3 @@ def _handle_of(stream: Any, device: Any) -> int:
     if not isinstance(stream, torch.cuda.Stream) or stream.device != device:
         raise ValueError(f"{stream!r} is not a torch.cuda.Stream of {device}")
     return int(stream.cuda_stream)
-
-
-def _named(device: Any) -> Any:
-    return f"cuda:{device}" if isinstance(device, int) else device

@@ -1,10 +1,10 @@
 """The ways in which a host says that its own memory has run out."""
 
 from vramlab.diagnose.explain.failure import Clue
-from vramlab.diagnose.explain.wordings.wording import wording
+from vramlab.diagnose.explain.wordings.wording import Wording
 
 WORDINGS = (
-    wording(
+    Wording(
         "Windows",
         "The paging file is too small",
         "os error 1455",
@@ -13,7 +13,7 @@ WORDINGS = (
         note="Windows has reached its commit limit: RAM plus the paging file.",
         remedy="Enlarge the paging file, or let Windows manage it on a drive that has room.",
     ),
-    wording(
+    Wording(
         "PyTorch's data loader",
         "workers are out of shared memory",
         "might be caused by insufficient shared memory (shm)",
@@ -22,15 +22,15 @@ WORDINGS = (
         note="Workers pass their batches through /dev/shm, which is small in a container.",
         remedy="Enlarge /dev/shm (Docker: --shm-size or --ipc=host), or use fewer workers.",
     ),
-    wording("NumPy", "Unable to allocate {requested} for an array", clue=Clue.HOST),
-    wording(
+    Wording("NumPy", "Unable to allocate {requested} for an array", clue=Clue.HOST),
+    Wording(
         "the kernel's OOM killer",
         "out of memory: <Killed|Kill> process",
         "Detected {count:int} oom<-|_>kill event",
         "<Reason: |reason=|status: >OOMKilled",
         clue=Clue.HOST,
     ),
-    wording(
+    Wording(
         "the host's allocator",
         "[Errno 12] Cannot allocate memory",
         "Cannot allocate memory (os error 12)",
@@ -42,7 +42,7 @@ WORDINGS = (
         "<\n|\r>MemoryError<:|><\n|\r>",
         clue=Clue.HOST,
     ),
-    wording(
+    Wording(
         "the operating system",
         "is killed by signal: Killed",
         "<\n|\r>Killed<\n|\r>",

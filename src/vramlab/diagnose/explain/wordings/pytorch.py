@@ -1,7 +1,7 @@
 """The messages of PyTorch's allocators."""
 
 from vramlab.diagnose.explain.failure import Clue
-from vramlab.diagnose.explain.wordings.wording import PYTORCH, wording
+from vramlab.diagnose.explain.wordings.wording import PYTORCH, Wording
 
 _CACHING_ALLOCATOR = (
     "<(|.> <GPU|XPU|NPU> {device:int}",
@@ -23,28 +23,28 @@ _CACHING_ALLOCATOR = (
 )
 
 WORDINGS = (
-    wording(
+    Wording(
         PYTORCH,
         "<out of memory. |>Tried to allocate more than 1EB",
         clue=Clue.ABSURD_SIZE,
     ),
-    wording(
+    Wording(
         PYTORCH,
         "<out of memory. |>Tried to allocate {requested}",
         details=_CACHING_ALLOCATOR,
     ),
-    wording(
+    Wording(
         PYTORCH,
         "GPU {device:int} has a total <capacity|capacty> of",
         details=_CACHING_ALLOCATOR,
         note="The start of the message, which has the request, is missing.",
         weak=True,
     ),
-    wording(
+    Wording(
         "PyTorch on DirectML",
         "Could not allocate tensor with {requested}. There is not enough GPU video memory",
     ),
-    wording(
+    Wording(
         PYTORCH,
         "<out of memory. |>Allocation was preemptively rejected",
         details=(
@@ -55,7 +55,7 @@ WORDINGS = (
         verdict="process-limit",
         note="PyTorch refused the request itself, to stay within per_process_memory_fraction.",
     ),
-    wording(
+    Wording(
         PYTORCH,
         "Allocation on device {device:int} would exceed allowed memory",
         # From 2.3, device 0 was printed as a NUL, at which Python cuts the message short.
@@ -71,7 +71,7 @@ WORDINGS = (
         ),
         clue=Clue.ASYNC_POOL,
     ),
-    wording(
+    Wording(
         PYTORCH,
         "MPS backend out of memory (MPS allocated: {allocated}, other allocations:...max allowed: "
         "{limit}). Tried to allocate {requested}",
@@ -79,27 +79,27 @@ WORDINGS = (
         note="This is Apple's MPS back end, which stops at a share of the unified memory.",
         remedy="Hold less, or raise PYTORCH_MPS_HIGH_WATERMARK_RATIO at the risk of swapping.",
     ),
-    wording(
+    Wording(
         PYTORCH,
         "Invalid buffer size: {requested:GiB} <GB|GiB>",
         verdict="oversize-request",
         note="This is Apple's MPS back end: one tensor exceeds the largest buffer that Metal "
         "allows, whatever is free.",
     ),
-    wording(
+    Wording(
         PYTORCH,
         "failed with OOM on device {device:int} while trying to <allocate|map> {requested}",
         details=("(free: {free:int}", "total: {capacity:int}"),
         note="This is a warning: PyTorch empties its cache and tries again before it gives up.",
         weak=True,
     ),
-    wording(
+    Wording(
         "PyTorch's error path",
         "NVML_SUCCESS == ...INTERNAL ASSERT FAILED at...CachingAllocator.cpp",
         note="PyTorch asks NVML for the process list while it words an out-of-memory error. That "
         "query failed, as it does under MIG and in some containers, and hid the real message.",
     ),
-    wording(
+    Wording(
         "PyTorch's CPU allocator",
         "allocate memory: you tried to allocate {requested}",
         "not enough memory: you tried to allocate {requested}",

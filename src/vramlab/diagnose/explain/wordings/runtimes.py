@@ -1,17 +1,17 @@
 """The errors of GPU runtimes and math libraries, as their callers print them."""
 
 from vramlab.diagnose.explain.failure import Clue
-from vramlab.diagnose.explain.wordings.wording import DRIVER, LIBRARY, wording
+from vramlab.diagnose.explain.wordings.wording import DRIVER, LIBRARY, Wording
 
 WORDINGS = (
-    wording(
+    Wording(
         DRIVER,
         "Error out of memory at line...pythonInterface",
         clue=Clue.DRIVER_CALL,
         remedy="bitsandbytes asked for managed memory, which only its paged optimisers use and "
         "which is limited under Windows and WSL. Choose an optimiser that is not paged.",
     ),
-    wording(
+    Wording(
         DRIVER,
         "<CUDA|HIP|ROCm> <driver |runtime |>error<:|: :| :> out of memory",
         "<CUDA|HIP> <runtime error|error|failure|failed with error>< | (|: |>2<)|> <:|at|>..."
@@ -42,7 +42,7 @@ WORDINGS = (
         ),
         clue=Clue.DRIVER_CALL,
     ),
-    wording(
+    Wording(
         LIBRARY,
         "<CUBLAS|CUDNN|CUSPARSE|CUSOLVER|HIPBLAS|HIPSPARSE>_STATUS_ALLOC_FAILED",
         "<CUFFT|HIPFFT>_ALLOC_FAILED",
