@@ -17,19 +17,19 @@ BROKEN: tuple[Outcome, ...] = ("failed", "known-failure")
 WORST_FIRST: tuple[Outcome, ...] = (*UNEXPECTED, "known-failure", "passed", *SKIPPED)
 
 
-class Record(pydantic.BaseModel):
+class _Stored(pydantic.BaseModel):
     # Fields that a later release added survive being read and written again.
     model_config = pydantic.ConfigDict(extra="allow")
 
 
-class Explanation(Record):
+class Explanation(_Stored):
     """The known-failure entry that covers a case."""
 
     reason: str
     link: str | None = None
 
 
-class Case(Record):
+class Case(_Stored):
     id: str
     test: str
     target: str
@@ -48,7 +48,7 @@ class Case(Record):
     """In a merged run, the name of the run that this came from."""
 
 
-class PlannedGroup(Record):
+class PlannedGroup(_Stored):
     """One target in the cells that share a process."""
 
     id: str
@@ -61,19 +61,19 @@ class PlannedGroup(Record):
     """This run's share of those cases has results."""
 
 
-class Shard(Record):
+class Shard(_Stored):
     index: int = 1
     count: int = 1
 
 
-class Plan(Record):
+class Plan(_Stored):
     matrix: str = ""
     depth: str = "quick"
     shard: Shard = Shard()
     groups: list[PlannedGroup] = []
 
 
-class Card(Record):
+class Card(_Stored):
     name: str
     total_bytes: int
     pci_address: str
@@ -90,7 +90,7 @@ class Card(Record):
         return None if None in (self.drives_display, self.other_processes) else True
 
 
-class Gpus(Record):
+class Gpus(_Stored):
     """What one vendor's driver and SMI say about a machine."""
 
     vendor: str
@@ -112,7 +112,7 @@ class Gpus(Record):
         return {number: card for number, card in cards.items() if not card.integrated} or cards
 
 
-class Environment(Record):
+class Environment(_Stored):
     system: str = ""
     python: str = ""
     packages: dict[str, str] = {}
@@ -122,7 +122,7 @@ class Environment(Record):
     """The whole profile of each virtual machine used, by its name."""
 
 
-class Run(Record):
+class Run(_Stored):
     format: int = FORMAT
     tool: Literal["vramlab"] = "vramlab"
     complete: bool = True
@@ -143,7 +143,7 @@ class Run(Record):
         return any(case.outcome not in SKIPPED for case in self.cases)
 
 
-class SourceRun(Record):
+class SourceRun(_Stored):
     """One of the runs behind a merged one."""
 
     name: str
@@ -155,7 +155,7 @@ class SourceRun(Record):
     environment: Environment
 
 
-class Gap(Record):
+class Gap(_Stored):
     """What was planned for one target in one cell, and was not run."""
 
     target: str
@@ -166,7 +166,7 @@ class Gap(Record):
     reason: str = ""
 
 
-class Disagreement(Record):
+class Disagreement(_Stored):
     """A case that keeps its promise on one kind of GPU and breaks it on the other."""
 
     id: str

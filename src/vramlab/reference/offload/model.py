@@ -8,7 +8,7 @@ from vramlab.gpu import DriverError
 from vramlab.reference.offload.copier import Copier
 from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.pinned import PinnedPool
-from vramlab.reference.offload.plan import Plan, Planner
+from vramlab.reference.offload.plan import Layout, Planner
 from vramlab.reference.offload.residency import Residency
 from vramlab.reference.offload.tenant import Tenancy, Tenant
 from vramlab.reference.offload.weights import Group
@@ -141,7 +141,7 @@ class Model:
                 return
             heap.driver.synchronize(heap.device)  # covers uses that were never released
             self._card.tenants.remove(self._tenant)
-            self._residency.shrink_to(Plan(frozenset(), 0))
+            self._residency.shrink_to(Layout(frozenset(), 0))
             self._copier.close()
             heap.trim()
 

@@ -10,7 +10,7 @@ from vramlab.reference.offload.weights import Group
 _MOST_OUTLIERS = 4
 
 
-class Plan(NamedTuple):
+class Layout(NamedTuple):
     resident: frozenset[int]
     buffer_bytes: int
 
@@ -25,19 +25,19 @@ class Planner:
         self._sizes = sorted((group.size_bytes for group in groups), reverse=True)
         self.costs = [footprint_bytes(group.size_bytes) for group in groups]
 
-    def plan(self, allowance_bytes: int) -> Plan:
+    def plan(self, allowance_bytes: int) -> Layout:
         overflow_bytes = sum(self.costs) - allowance_bytes
         if overflow_bytes <= 0:
-            return Plan(frozenset(range(len(self._groups))), 0)
+            return Layout(frozenset(range(len(self._groups))), 0)
         for slot_bytes in self._slot_sizes():
             for slots in self._slot_counts(overflow_bytes // slot_bytes):
                 if plan := self._plan_around(slots, slot_bytes, allowance_bytes):
                     return plan
         largest_bytes = self._sizes[0]
         spare_bytes = allowance_bytes - self._footprint_bytes(largest_bytes)
-        return Plan(frozenset(), self._widen(largest_bytes, spare_bytes))
+        return Layout(frozenset(), self._widen(largest_bytes, spare_bytes))
 
-    def cost(self, plan: Plan) -> int:
+    def cost(self, plan: Layout) -> int:
         return self._cost(plan.resident) + self._footprint_bytes(plan.buffer_bytes)
 
     def choose(self, candidates: Sequence[int], room_bytes: int) -> set[int]:
@@ -48,15 +48,15 @@ class Planner:
             chosen |= self._spread(equals, room_bytes - self._cost(chosen))
         return chosen
 
-    def _plan_around(self, slots: int, slot_bytes: int, allowance_bytes: int) -> Plan | None:
+    def _plan_around(self, slots: int, slot_bytes: int, allowance_bytes: int) -> Layout | None:
         streamable = [i for i, group in enumerate(self._groups) if group.size_bytes <= slot_bytes]
         outliers = frozenset(range(len(self._groups))).difference(streamable)
-        room_bytes = allowance_bytes - self.cost(Plan(outliers, slots * slot_bytes))
+        room_bytes = allowance_bytes - self.cost(Layout(outliers, slots * slot_bytes))
         if room_bytes < 0:
             return None
         chosen = self.choose(streamable, room_bytes)
         spare_bytes = min(room_bytes - self._cost(chosen), slot_bytes)
-        return Plan(outliers | chosen, self._widen(slots * slot_bytes, spare_bytes))
+        return Layout(outliers | chosen, self._widen(slots * slot_bytes, spare_bytes))
 
     def _spread(self, equals: Sequence[int], room_bytes: int) -> set[int]:
         """Choose at even intervals, so that every copy has some compute to hide behind."""

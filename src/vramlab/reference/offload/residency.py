@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 
 from vramlab.reference.heap import Heap
 from vramlab.reference.offload.buffer import TransferBuffer
-from vramlab.reference.offload.plan import Plan, Planner
+from vramlab.reference.offload.plan import Layout, Planner
 from vramlab.reference.offload.weights import Group
 from vramlab.reference.pool import Block
 from vramlab.sizes import format_size
@@ -42,9 +42,9 @@ class Residency:
         self.filled: set[int] = set()
         """Groups whose copy to their present place has been queued."""
 
-    def layout(self) -> Plan:
+    def layout(self) -> Layout:
         buffer_bytes = self._buffer_block.size_bytes if self._buffer_block else 0
-        return Plan(frozenset(self._blocks), buffer_bytes)
+        return Layout(frozenset(self._blocks), buffer_bytes)
 
     def device_bytes(self) -> int:
         return self._planner.cost(self.layout())
@@ -71,13 +71,13 @@ class Residency:
             self.filled.discard(index)
         return bool(block)
 
-    def shrink_to(self, plan: Plan) -> None:
+    def shrink_to(self, plan: Layout) -> None:
         for index in self._blocks.keys() - plan.resident:
             self._drop(index)
         if self.layout().buffer_bytes != plan.buffer_bytes:
             self._drop_buffer()
 
-    def grow_to(self, plan: Plan) -> bool:
+    def grow_to(self, plan: Layout) -> bool:
         """Take what the plan adds, the most needed first, until the heap refuses."""
         if plan.buffer_bytes and not (self._buffer_block or self._add_buffer(plan.buffer_bytes)):
             return False

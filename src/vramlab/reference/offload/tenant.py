@@ -4,7 +4,7 @@ import math
 import threading
 
 from vramlab.reference.heap import Heap
-from vramlab.reference.offload.plan import Plan, Planner
+from vramlab.reference.offload.plan import Layout, Planner
 from vramlab.reference.offload.residency import BudgetError, Residency
 
 _LONGEST_WAIT_STEPS = 64
@@ -102,7 +102,7 @@ class Tenant:
     def surplus_bytes(self) -> int:
         return max(0, self._residency.device_bytes() - self.minimum_bytes)
 
-    def _adopt(self, plan: Plan) -> bool:
+    def _adopt(self, plan: Layout) -> bool:
         self._residency.shrink_to(plan)
         self._card.heap.trim()  # or the cache would hold on to more than the budget
         return self._residency.grow_to(plan)

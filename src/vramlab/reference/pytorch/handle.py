@@ -8,9 +8,9 @@ import torch
 
 from vramlab.reference.pytorch import grouping
 from vramlab.reference.pytorch.card import shared_card
+from vramlab.reference.pytorch.edits import Hook, ModelEdits, move
 from vramlab.reference.pytorch.grouping import Entry, Span, total_bytes
 from vramlab.reference.pytorch.memory import OutOfMemoryError, empty_torch_cache, gpu_device
-from vramlab.reference.pytorch.placement import Hook, Placement, move
 from vramlab.reference.pytorch.sources import View, Weight
 from vramlab.reference.pytorch.streamer import Streamer
 from vramlab.reference.pytorch.tensor import StreamedTensor
@@ -40,10 +40,10 @@ class Handle:
     """An offloaded model. Dropping the handle leaves the model offloaded."""
 
     def __init__(
-        self, streamer: Streamer, placement: Placement, budget_bytes: int, kept_bytes: int
+        self, streamer: Streamer, edits: ModelEdits, budget_bytes: int, kept_bytes: int
     ) -> None:
         self._streamer = streamer
-        self._placement: Placement | None = placement
+        self._edits: ModelEdits | None = edits
         self._budget_bytes = budget_bytes
         self._kept_bytes = kept_bytes
 
@@ -52,9 +52,9 @@ class Handle:
             core = self._streamer.model.stats()
         return OffloadStats(
             budget_bytes=self._budget_bytes,
-            kept_bytes=self._kept_bytes if self._placement else 0,
+            kept_bytes=self._kept_bytes if self._edits else 0,
             resident_bytes=core.resident_bytes,
-            streamed_bytes=core.streamed_bytes if self._placement else 0,
+            streamed_bytes=core.streamed_bytes if self._edits else 0,
             buffer_bytes=core.buffer_bytes,
             pinned_bytes=core.pinned_bytes,
             copied_bytes=core.copied_bytes,
@@ -65,11 +65,11 @@ class Handle:
 
     def remove(self) -> None:
         """Return all device and pinned memory, and put every tensor back where it was."""
-        if self._placement:
+        if self._edits:
             self._streamer.unload()
             with torch.inference_mode(False), torch.no_grad():
-                self._placement.restore(self._streamer.device)
-            self._placement = None
+                self._edits.restore(self._streamer.device)
+            self._edits = None
             empty_torch_cache()
 
     def __enter__(self) -> Self:
@@ -115,7 +115,7 @@ def offload(
     kept = grouping.choose_kept(entries, budget_bytes)
     frozen = [entry for entry in entries if entry not in kept]
     kept_bytes = total_bytes(kept)
-    placement = Placement(model, entries)
+    edits = ModelEdits(model, entries)
     streamer = None
     with torch.inference_mode(False), torch.no_grad():
         try:
@@ -131,17 +131,17 @@ def offload(
             groups = grouping.group_spans(spans, blocks, limit_bytes, block_bytes)
             hosts = [[span.as_bytes() for span in group] for group in groups]
             streamer = Streamer(card, device, hosts, budget_bytes=room_bytes, **options)
-            _install(streamer, placement, groups, hosts)
+            _install(streamer, edits, groups, hosts)
             owners = (slot.module for entry in frozen for slot in entry.slots)
             for module in dict.fromkeys([model, *blocks, *owners]):
-                placement.hook(module, streamer.enter, streamer.leave)
+                edits.hook(module, streamer.enter, streamer.leave)
         except BaseException:
             if streamer:
                 streamer.unload()
-            placement.restore(device)
+            edits.restore(device)
             empty_torch_cache()
             raise
-    return Handle(streamer, placement, budget_bytes, kept_bytes)
+    return Handle(streamer, edits, budget_bytes, kept_bytes)
 
 
 def _move_kept(kept: list[Entry], device: Any) -> None:
@@ -161,7 +161,7 @@ def _move_kept(kept: list[Entry], device: Any) -> None:
 
 
 def _install(
-    streamer: Streamer, placement: Placement, groups: list[list[Span]], hosts: list[list[Any]]
+    streamer: Streamer, edits: ModelEdits, groups: list[list[Span]], hosts: list[list[Any]]
 ) -> None:
     for number, group in enumerate(groups):
         for position, span in enumerate(group):
@@ -170,7 +170,7 @@ def _install(
                 tensor = entry.tensor
                 offset = (tensor.data_ptr() - span.start) // tensor.element_size()
                 view = View(weight, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
-                placement.stream(entry, view)
+                edits.stream(entry, view)
 
 
 def _checked_entries(model: Any, options: dict[str, Any]) -> list[Entry]:

@@ -26,7 +26,7 @@ class Hook:
         return Hook, ()
 
 
-class Placement:
+class ModelEdits:
     def __init__(self, model: Any, entries: list[Entry]) -> None:
         self._model = model
         self._homes = {
