@@ -66,7 +66,7 @@ void vramlab_free_report(char* report);
 typedef void (*vramlab_finding_observer)(const char* kind, const char* message);
 void vramlab_set_finding_observer(vramlab_finding_observer observer);
 
-/* Fault injection */
+/* Injected failures */
 
 /* Fail the nth call of a kind, counted from now and from 1; if persistent, every later one too.
  * A code of 0 asks for the natural one. Gives 1 for an unknown kind. */

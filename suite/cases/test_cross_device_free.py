@@ -23,8 +23,7 @@ def test_three_blocks_freed_leave_the_books_clear(lab):
     lab.expect(lab.counted(0) - before >= 192 * MiB, "the books count the three blocks")
 
     lab.stand_for(0)
-    for block in blocks:
-        lab.free(block)
+    lab.free_each(blocks)
     lab.trim()  # under PyTorch, this is when the driver sees the frees
 
     lab.expect(lab.counted(0) - before == 0, "the frees are booked on the owner")

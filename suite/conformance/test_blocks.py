@@ -26,8 +26,7 @@ def allocate_fresh_then_reused(lab, sizes):
     stream = lab.stream(0)
     blocks = [lab.allocate(size, stream) for size in sizes]
     yield from blocks
-    for block in blocks[::2]:
-        lab.free(block)
+    lab.free_each(blocks[::2])
     lab.synchronize()
     for size in sizes:
         yield lab.allocate(size, stream)
@@ -65,8 +64,7 @@ def test_every_size_is_served_whole(lab):
         for size in (2**power, 2**power + 1, 3 * 2 ** (power - 1) - 1):
             pair = [lab.allocate_and_inspect(size, stream) for _ in range(2 if power < 25 else 1)]
             lab.expect(lab.damage() == 0, "live blocks keep their contents")
-            for block in pair:
-                lab.free(block)
+            lab.free_each(pair)
 
 
 @pytest.mark.fills
@@ -120,10 +118,8 @@ def test_trimming_spares_live_blocks(lab, sizes):
     blocks = [lab.allocate(size, stream) for size in sizes]
     for block in blocks:
         lab.write(block)
-    for block in blocks[::2]:
-        lab.free(block)
-    lab.synchronize()
-    lab.trim()
+    lab.free_each(blocks[::2])
+    lab.settle()
     for size in sizes[::2]:
         lab.write(lab.allocate(size, stream))
     lab.expect(lab.damage() == 0, "live blocks keep their contents through a trim")

@@ -20,10 +20,8 @@ def test_the_books_balance_after_reuse(lab):
     for sizes in (SIZES, [size * 2 // 3 + 1 for size in reversed(SIZES)]):
         blocks = [lab.allocate(size, stream) for size in sizes]
         lab.expect(lab.counted(0) - before >= sum(sizes), "the books count every live byte")
-        for block in blocks:
-            lab.free(block)
-    lab.synchronize()
-    lab.trim()
+        lab.free_each(blocks)
+    lab.settle()
     lab.expect(lab.counted(0) == before, "the books return to where they started")
 
 
@@ -32,8 +30,7 @@ def test_reserved_bytes_agree_with_the_driver(lab):
     lab.require("reserved_bytes", "trim")
     stream = lab.stream(0)
     lab.free(lab.allocate(MiB, stream))  # first use may set up more than it hands out
-    lab.synchronize()
-    lab.trim()
+    lab.settle()
     unexplained = lab.used(0) - lab.reserved(0)
 
     def expect_agreement(when):
@@ -43,8 +40,6 @@ def test_reserved_bytes_agree_with_the_driver(lab):
 
     blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
     expect_agreement("after allocating")
-    for block in blocks[1:]:
-        lab.free(block)
-    lab.synchronize()
-    lab.trim()
+    lab.free_each(blocks[1:])
+    lab.settle()
     expect_agreement("after trimming")

@@ -12,8 +12,7 @@ EACH_PATH = [20 * KiB, 1500 * KiB, 67 * MiB, 300 * MiB]  # allocators have a pat
 
 def free_past_the_cache(lab, block):
     lab.free(block)
-    lab.synchronize()
-    lab.trim()
+    lab.settle()
 
 
 @by_current_device

@@ -25,8 +25,7 @@ def free_while_busy(lab, *blocks):
     lab.gate(blocks[0].stream)
     for block in blocks:
         lab.write(block)
-    for block in blocks:
-        lab.free(block)
+    lab.free_each(blocks)
 
 
 def expect_no_late_write(lab, stream, *sizes):
@@ -54,8 +53,7 @@ def test_a_block_that_changed_streams_follows_its_new_one(lab, next_owner):
     """What makes a reused block safe is its latest stream and its latest free, not its first."""
     sizes = [20 * KiB, 24 * MiB]
     first, second = streams_of_the_last_device(lab, sizes)
-    for block in [lab.allocate(size, first) for size in sizes]:
-        lab.free(block)
+    lab.free_each([lab.allocate(size, first) for size in sizes])
     lab.synchronize()
     free_while_busy(lab, *[lab.allocate(size, second) for size in sizes])
     third = first if next_owner == "first-stream" else lab.stream(first.device, default=True)

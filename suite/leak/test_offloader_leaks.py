@@ -12,10 +12,10 @@ pytestmark = pytest.mark.offloader
 LAYERS = 4
 
 
-def new_model(lab, cell):
-    unit = lab.unit_bytes(2 * MiB)  # so that one lost layer a cycle shows through the slack
-    options = {"pinned": cell.pinned is not False, "async_copies": cell.async_copies is not False}
-    return lab.model([unit] * LAYERS, device=0, budget_bytes=3 * unit, **options)
+@pytest.fixture
+def new_model(lab, new_model):
+    """With layers so large that losing one in each cycle shows through the slack."""
+    return lambda: new_model((1,) * LAYERS, unit_bytes=lab.unit_bytes(2 * MiB))
 
 
 def cycle(lab, stream, times, next_model, passes=1):
@@ -24,14 +24,13 @@ def cycle(lab, stream, times, next_model, passes=1):
         for _ in range(passes):
             lab.run(model, stream)
         lab.unload(model)
-    lab.synchronize()
-    lab.trim()
+    lab.settle()
 
 
 @pytest.mark.axes("current_device", "async")
-def test_unloading_returns_device_memory(lab, cell):
+def test_unloading_returns_device_memory(lab, new_model):
     """Cycles of loading and unloading leave the device as the first one left it."""
-    stream, model = lab.stream(0), new_model(lab, cell)
+    stream, model = lab.stream(0), new_model()
     lab.stand_for(0)
     cycle(lab, stream, 1, lambda: model)
     before = lab.used(0)
@@ -41,9 +40,9 @@ def test_unloading_returns_device_memory(lab, cell):
 
 @pytest.mark.exact
 @pytest.mark.axes("pinned", "async")
-def test_unloading_returns_pinned_memory_and_driver_objects(lab, cell):
+def test_unloading_returns_pinned_memory_and_driver_objects(lab, new_model):
     """Cycles of loading and unloading leave no more pinned memory, events or handles behind."""
-    stream, model = lab.stream(0), new_model(lab, cell)
+    stream, model = lab.stream(0), new_model()
     cycle(lab, stream, 2, lambda: model, passes=2)
     before = {entry: lab.ledger(entry) for entry in DRIVER_OBJECTS}
     cycle(lab, stream, 2, lambda: model, passes=2)
@@ -53,13 +52,13 @@ def test_unloading_returns_pinned_memory_and_driver_objects(lab, cell):
 
 @pytest.mark.only(platform="linux")
 @pytest.mark.axes("pinned")
-def test_unloading_returns_host_memory(lab, cell):
+def test_unloading_returns_host_memory(lab, new_model):
     """An unloaded model's weights are not kept alive in host memory."""
     stream, cycles = lab.stream(0), 8
-    cycle(lab, stream, 2, lambda: new_model(lab, cell))
+    cycle(lab, stream, 2, new_model)
     lab.collect_garbage()
     before = lab.host_bytes()
-    cycle(lab, stream, cycles, lambda: new_model(lab, cell))
+    cycle(lab, stream, cycles, new_model)
     lab.collect_garbage()
     # The C library keeps some freed memory, so only growth in step with the cycles counts.
     half_of_the_models = cycles * LAYERS * lab.unit_bytes(2 * MiB) // 2
@@ -67,9 +66,9 @@ def test_unloading_returns_host_memory(lab, cell):
 
 
 @pytest.mark.only(platform="linux")
-def test_a_loaded_model_does_not_grow(lab, cell):
+def test_a_loaded_model_does_not_grow(lab, new_model):
     """Pass after pass takes no more of anything, not even what unloading would give back."""
-    stream, model = lab.stream(0), new_model(lab, cell)
+    stream, model = lab.stream(0), new_model()
     gauges = [
         (lambda: lab.used(0), DRIVER_SLACK_BYTES, "device memory does not grow"),
         (lab.host_bytes, 4 * MiB, "host memory does not grow"),

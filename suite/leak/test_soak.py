@@ -71,11 +71,9 @@ def test_an_allocator_shows_no_trend(lab, worker, case_details):
 
 @pytest.mark.offloader
 @pytest.mark.axes("pinned")
-def test_an_offloader_shows_no_trend(lab, cell, worker, case_details):
+def test_an_offloader_shows_no_trend(lab, new_model, worker, case_details):
     """No device, pinned or host memory is lost over many cycles of loading and unloading."""
-    stream, unit = lab.stream(0), lab.unit_bytes(2 * MiB)
-    options = {"budget_bytes": 3 * unit, "pinned": cell.pinned, "async_copies": True}
-    model = lab.model([unit] * 4, device=0, **options)
+    stream, model = lab.stream(0), new_model((1,) * 4, unit_bytes=lab.unit_bytes(2 * MiB))
 
     def cycle():
         lab.run(model, stream)

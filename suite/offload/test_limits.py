@@ -91,8 +91,7 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
     model = new_model((0.02, 1, 0.02, 1, 1, 1), budget=3)
     lab.run(model, stream)
     lab.unload(model)
-    lab.synchronize()
-    lab.trim()
+    lab.settle()
     held = {entry: lab.ledger(entry) for entry in ("device_bytes", "pinned_bytes")}
     for injection in sweep(persistent=persistent, stride=5 if worker.depth == "quick" else 1):
         with injection.during(lab):
@@ -101,6 +100,5 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
         for each in (result, lab.run(model, stream)):
             lab.expect(lab.wrong_weights(each) == 0, rule)
         lab.unload(model)
-        lab.synchronize()
-        lab.trim()
+        lab.settle()
         injection.expect_nothing_lost(lab, held)

@@ -23,8 +23,7 @@ def test_a_budget_is_held(lab):
             # Before each, because a refusal may make the target give back what it overspent.
             lab.expect(lab.growth(0, before + BUDGET) <= DRIVER_SLACK_BYTES, "the budget is held")
             blocks.append(lab.allocate(size, on_stream, may_refuse=True))
-        for block in blocks:
-            lab.free(block)
+        lab.free_each(blocks)
         lab.synchronize()
 
 

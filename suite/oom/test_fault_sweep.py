@@ -22,8 +22,7 @@ def on_fresh_targets(new_lab, persistent, operation):
         lab.start()
         stream = lab.stream(0)
         lab.write(lab.allocate(4 * KiB, stream))
-        lab.synchronize()
-        lab.trim()
+        lab.settle()
         held = {entry: lab.ledger(entry) for entry in HOLDINGS}
         counted = lab.counted(0) if lab.offers("counted_bytes") else None
 
@@ -35,8 +34,7 @@ def on_fresh_targets(new_lab, persistent, operation):
         lab.synchronize()
         lab.expect(lab.damage() == 0, f"blocks are intact after call {nth} failed")
         lab.free(again)
-        lab.synchronize()
-        lab.trim()
+        lab.settle()
         if counted is not None:
             lab.expect(lab.counted(0) == counted, f"the books balance after call {nth} failed")
         if lab.offers("trim"):

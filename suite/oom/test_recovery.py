@@ -40,8 +40,7 @@ def test_a_refusal_spares_live_blocks(lab):
     blocks = [lab.allocate(size, stream) for size in (512, 512, 3 * MiB, 3 * MiB, 50 * MiB) * 2]
     for block in blocks:
         lab.write(block)
-    for block in blocks[::2]:
-        lab.free(block)
+    lab.free_each(blocks[::2])
     _, filling = fill_the_card(lab, stream)
     lab.write(filling)
     lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
@@ -54,8 +53,7 @@ def test_a_refusal_keeps_nothing(lab):
     _, blocks = fill_the_card(lab, stream)
     for _ in range(3):  # room for part of the request, which tempts a target to take that part
         lab.free(lab.take(blocks))
-    lab.synchronize()
-    lab.trim()
+    lab.settle()
     used = lab.used(0)
     counted = lab.counted(0) if lab.offers("counted_bytes") else None
 
@@ -192,8 +190,7 @@ def test_refusals_leave_no_driver_objects(lab):
             lab.free(blocks)
             lab.free(lab.allocate(2 * ROOM, own, may_refuse=True))
             lab.free(lab.exhaust(2 * BLOCK, own))
-            lab.synchronize()
-        lab.trim()
+            lab.settle()
         return [lab.ledger(e) for e in ("address_ranges", "streams", "events", "pinned_bytes")]
 
     for before, after in zip(run_out(2), run_out(2), strict=True):

@@ -96,6 +96,5 @@ def test_threads_contending_for_one_cache_get_distinct_blocks(lab, steps):
 
     lab.together(*[contend] * 4)
     if counted is not None:
-        lab.synchronize()
-        lab.trim()
+        lab.settle()
         lab.expect(lab.counted(0) == counted, "no update of the books is lost")

@@ -64,7 +64,7 @@ def test_a_neighbour_that_smi_cannot_see_is_no_leak_either(run_suite, shared_car
 def test_filling_stops_before_a_spill_grows(run_script):
     script = """
     import pytest
-    from vramlab.harness import AllocatorLab, Conditions
+    from vramlab.harness.allocators import AllocatorLab, Conditions
     from vramlab.outcomes import Unsupported
     from vramlab.sizes import GiB, MiB
     from vramlab.targets.registry import resolve

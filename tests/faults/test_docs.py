@@ -15,13 +15,13 @@ def rows(page, name_pattern):
 
 def test_the_contract_gives_each_tests_promise(trials):
     assert rows("contract.md", r"test_\w+") == sorted(
-        (test, facts["promise"] + " (exact)" * facts["exact"])
+        (test, facts["promise"] + (" (exact)" if facts["exact"] else ""))
         for test, facts in trials.suite_tests().items()
     )
 
 
 def test_the_list_of_faults_is_the_catalogue():
     assert rows("faults.md", r"[a-z0-9]+(?:-[a-z0-9]+)+") == sorted(
-        (name, f"{fault.mistake}{' (exact)' * fault.exact} | {fault.report or 'none'}")
+        (name, f"{fault.mistake}{' (exact)' if fault.exact else ''} | {fault.report or 'none'}")
         for name, fault in catalogue().items()
     )

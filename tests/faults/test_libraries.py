@@ -59,7 +59,7 @@ def library(tmp_path_factory):
     @functools.cache
     def build(vendor):
         path = tmp_path_factory.mktemp(vendor) / "libraries.so"
-        flags = ["-shared", "-fPIC", "-std=c++17", *["-DHIP"] * (vendor == "rocm")]
+        flags = ["-shared", "-fPIC", "-std=c++17", *(["-DHIP"] if vendor == "rocm" else [])]
         runtimes = [launch.library_dir(vendor) / name for name in RUNTIMES[vendor]]
         subprocess.run(["c++", *flags, SOURCE, *runtimes, "-o", path], check=True)
         return path

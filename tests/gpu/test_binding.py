@@ -55,8 +55,7 @@ def test_every_declared_function_exists_and_memory_of_each_kind_works(run_script
     assert read(mapped) == 7 and called == [b"\\7"] and driver.stream_is_done(stream)
 
     assert driver.can_access_peer(0, 1)
-    driver.enable_peer(1)
-    driver.disable_peer(1)
+    driver.calls.check("enable_peer", driver._as_peer(1), 0)
     """
     run_script(PRELUDE + script, machine, devices=2)
 
@@ -66,7 +65,7 @@ def test_errors_are_typed_and_leave_nothing_pending(run_script, machine):
     script = """
     with pytest.raises(gpu.OutOfMemory, match=r"(cuMemAlloc_v2|hipMalloc) failed .* \\(2\\)"):
         driver.allocate(2**64 + MiB)
-    with pytest.raises(gpu.InvalidDevice):
+    with pytest.raises(gpu.errors.InvalidDevice):
         driver.set_device(5)
     with pytest.raises(gpu.InvalidValue):
         driver.free(4096)

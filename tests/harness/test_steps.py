@@ -1,15 +1,19 @@
 """The record, on a lab that needs no GPU."""
 
+import ctypes
 import json
 import threading
 
 import pytest
 
+from vramlab.gpu import abi
+from vramlab.harness.halving import runs_to_drop
 from vramlab.harness.recording import StepLog, replay
 from vramlab.outcomes import Unsupported, Violation
 from vramlab.sizes import MiB
 from vramlab.steps.claims import Reading
 from vramlab.steps.declaration import step
+from vramlab.steps.driver import DriverSteps
 
 
 class Counter(StepLog):
@@ -103,3 +107,29 @@ def test_a_claim_cannot_be_asserted_past_the_record():
 def test_a_difference_too_small_for_the_unit_is_still_shown():
     claim = Reading(64 * MiB + 512, "bytes") <= 64 * MiB
     assert (claim.expected, claim.observed) == ("at most 64 MiB", "64 MiB (+512 B)")
+
+
+def test_shrinkers_try_halves_then_single_items_until_none_can_go():
+    items, tried = list(range(6)), []
+    for run in runs_to_drop(lambda: list(items)):
+        tried.append(run)
+        if run == [4]:
+            items.remove(4)
+    singles = [[5], [4], [3], [2], [1], [0]]
+    assert tried == [[3, 4, 5], [0, 1, 2], *singles, *(run for run in singles if run != [4])]
+
+
+def test_hypothesis_still_has_the_function_that_makes_seeds_portable():
+    """Without it to replace, a seed would mean something else in each installation."""
+    from hypothesis.internal.conjecture import providers
+
+    assert callable(providers.is_local_module_file)
+
+
+def test_the_struct_step_lays_fields_out_as_the_binding_does():
+    steps, location = DriverSteps(), abi.Location(abi.LOCATION_TYPE_DEVICE, 3)
+    for kind, struct in {
+        "allocation": abi.AllocationProp(type=abi.ALLOCATION_TYPE_PINNED, location=location),
+        "access": abi.AccessDesc(location, abi.ACCESS_READ_WRITE),
+    }.items():
+        assert ctypes.string_at(int(steps.struct(kind, 3)), ctypes.sizeof(struct)) == bytes(struct)

@@ -122,7 +122,7 @@ def prepare(page, folder):
 def every_block():
     for page in PAGES:
         for number, lines in enumerate(blocks(page), 1):
-            marks = [pytest.mark.slow] * mentions(" ".join(lines), NEEDING_TORCH)
+            marks = [pytest.mark.slow] if mentions(" ".join(lines), NEEDING_TORCH) else []
             yield pytest.param(page, lines, id=f"{page.stem}-{number}", marks=marks)
 
 

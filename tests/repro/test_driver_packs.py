@@ -56,7 +56,7 @@ def build(vendor, source, *flags):
 
 
 def each_defect():
-    return [pytest.param(d, marks=[pytest.mark.slow] * (d != SAMPLE)) for d in DEFECTS]
+    return [pytest.param(d, marks=[] if d == SAMPLE else [pytest.mark.slow]) for d in DEFECTS]
 
 
 @pytest.mark.parametrize("defect", each_defect())

@@ -18,7 +18,7 @@ def one_of_each_kind():
         if not any(word in fault.caught_by[0] for word in ("trend", "concurrent", "contending")):
             chosen.setdefault((fault.group, fault.kind), fault)
     return [
-        pytest.param(fault, id="-".join(kind), marks=[pytest.mark.slow] * (kind != SAMPLE))
+        pytest.param(fault, id="-".join(kind), marks=[] if kind == SAMPLE else [pytest.mark.slow])
         for kind, fault in chosen.items()
     ]
 

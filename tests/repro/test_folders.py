@@ -76,7 +76,7 @@ def test_a_damaged_cell_is_refused():
 def test_a_folders_name_is_safe_and_holds_no_path():
     odd = case("test_../../a:b", target="pluggable:/home/ann/x.so:a:f")
 
-    name = failures.Failure([odd]).folder_name
+    name = failures.FailureGroup([odd]).folder_name
     assert name.rpartition("-")[0] == "pluggable-cuda-a-b"
 
 

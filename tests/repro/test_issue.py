@@ -4,19 +4,20 @@ import re
 
 import pytest
 
-from vramlab.repro.evidence import Evidence, Source
+from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.pack import contents, surroundings
 from vramlab.repro.pack.issue import choose_template, write_issue
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.results.model import Case, Run
+from vramlab.targets.registry import resolve
 
 
 def evidence(target="driver", vendor="rocm", virtual=False, layer="driver", failures=5, **more):
     cell = {"vendor": vendor, "devices": 1, "platform": "linux"}
     case = Case(id="i", test="f.py::t", target=target, virtual=virtual, outcome="failed", cell=cell)
-    script = Source("pass\n", runs=5, failures=failures)
+    script = Proof("pass\n", runs=5, failures=failures)
     facts = {"rule": "r", "expected": "0", "observed": "1", "script": script} | more
-    return Evidence(Run(cases=[case]), case, None, layer=layer, **facts)
+    return Evidence(Run(cases=[case]), case, None, spec=resolve(target), layer=layer, **facts)
 
 
 def issue(found):
@@ -30,7 +31,7 @@ def issue(found):
         ({"vendor": "cuda"}, "nvidia"),
         ({"virtual": True}, "general"),
         ({"failures": 0}, "general"),
-        ({"script": None, "rerun": Source("", runs=2, failures=2)}, "general"),
+        ({"script": None, "rerun": Proof("", runs=2, failures=2)}, "general"),
         ({"layer": "caller"}, "general"),
         ({"steps": [{"do": "kernel_fill", "args": {}}]}, "general"),
         ({"target": "comfy-aimdo", "layer": "allocator"}, "general"),
@@ -70,7 +71,7 @@ def test_vendor_dumps_are_kept_apart_and_unredacted(tmp_path, monkeypatch):
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    assert contents.write_dumps(tmp_path / "pack", [evidence().case]) == ["rocminfo.txt"]
+    assert contents.write_dumps(tmp_path / "pack", [evidence()]) == ["rocminfo.txt"]
 
     assert "1a2b3c4d" in (tmp_path / "pack-unredacted" / "rocminfo.txt").read_text()
     assert not list(tmp_path.glob("*.zip"))

@@ -3,35 +3,12 @@
 import threading
 
 from vramlab.gpu.cuda import CudaDriver
-from vramlab.gpu.driver import DeviceInfo, Driver, MemoryInfo
-from vramlab.gpu.errors import (
-    DeviceError,
-    DriverError,
-    DriverUnavailable,
-    InvalidDevice,
-    InvalidHandle,
-    InvalidValue,
-    NotSupported,
-    OutOfMemory,
-)
+from vramlab.gpu.driver import Driver
+from vramlab.gpu.errors import DriverError, DriverUnavailable, InvalidValue, OutOfMemory
 from vramlab.gpu.hip import HipDriver
 from vramlab.gpu.libraries import VENDORS, is_loaded, open_library
 
-__all__ = [
-    "VENDORS",
-    "DeviceError",
-    "DeviceInfo",
-    "Driver",
-    "DriverError",
-    "DriverUnavailable",
-    "InvalidDevice",
-    "InvalidHandle",
-    "InvalidValue",
-    "MemoryInfo",
-    "NotSupported",
-    "OutOfMemory",
-    "load",
-]
+__all__ = ["Driver", "DriverError", "DriverUnavailable", "InvalidValue", "OutOfMemory", "load"]
 
 DRIVERS: dict[str, type[CudaDriver | HipDriver]] = {"cuda": CudaDriver, "rocm": HipDriver}
 _drivers: dict[str, Driver] = {}

@@ -202,13 +202,6 @@ class Driver(ABC):
     def can_access_peer(self, device: int, peer: int) -> bool:
         return bool(self.calls.get("can_access_peer", device, peer))
 
-    def enable_peer(self, peer: int) -> None:
-        """Let the current device reach the plain allocations of `peer`."""
-        self.calls.check("enable_peer", self._as_peer(peer), 0)
-
-    def disable_peer(self, peer: int) -> None:
-        self.calls.check("disable_peer", self._as_peer(peer))
-
     def copy_peer(
         self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int
     ) -> None:
@@ -257,12 +250,6 @@ class Driver(ABC):
 
     def event_is_done(self, event: int) -> bool:
         return self.calls.is_done("query_event", event)
-
-    def synchronize_event(self, event: int) -> None:
-        self.calls.check("synchronize_event", event)
-
-    def elapsed_ms(self, start: int, end: int) -> float:
-        return float(self.calls.get("elapsed", start, end))
 
     def _has(self, attribute: dict[str, int], device: int) -> bool:
         try:

@@ -4,25 +4,14 @@ from vramlab.harness.allocators import AllocatorLab
 from vramlab.harness.lab import DRIVER_OBJECTS, Conditions, Lab
 from vramlab.harness.offloaders import OffloaderLab
 from vramlab.harness.raw import DriverLab
-from vramlab.harness.recording import Step, replay
+from vramlab.harness.recording import replay
 from vramlab.harness.sweeps import sweep
 from vramlab.steps.common import DRIVER_SLACK_BYTES
+
+__all__ = ["DRIVER_OBJECTS", "DRIVER_SLACK_BYTES", "LABS", "Conditions", "Lab", "replay", "sweep"]
 
 LABS: dict[str, type[Lab]] = {
     "allocator": AllocatorLab,
     "offloader": OffloaderLab,
     "driver": DriverLab,
 }
-
-__all__ = [
-    "DRIVER_OBJECTS",
-    "DRIVER_SLACK_BYTES",
-    "LABS",
-    "AllocatorLab",
-    "Conditions",
-    "Lab",
-    "OffloaderLab",
-    "Step",
-    "replay",
-    "sweep",
-]

@@ -1,6 +1,6 @@
 """An allocator's steps, in a process where a library's cache outlives each case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -52,6 +52,11 @@ class AllocatorLab(Lab, AllocatorSteps):
         current = self.stand_for(block.stream.device)
         self.free(block)
         self.expect(self.current_device() == current, "freeing keeps the current device")
+
+    def free_each(self, blocks: Iterable[Block]) -> None:
+        """A step for each, so that the reducer can drop any one."""
+        for block in blocks:
+            self.free(block)
 
     def require_free(self, device: int, size_bytes: int) -> None:
         self._squeeze_cache(device)

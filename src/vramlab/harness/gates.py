@@ -10,7 +10,6 @@ import functools
 import sys
 import threading
 import time
-from abc import ABC, abstractmethod
 from ctypes import byref, c_int, c_long, c_void_p
 
 from vramlab.gpu import Driver
@@ -19,18 +18,10 @@ PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
 
 
-class Gate(ABC):
-    @abstractmethod
-    def renew_patience(self) -> None: ...
-
-    @abstractmethod
-    def open(self) -> None: ...
-
-
 class Gates:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._shut: list[Gate] = []
+        self._shut: list[Semaphore | Event] = []
 
     def hold_back(self, stream: int) -> None:
         self._shut.append((Semaphore if sys.platform == "linux" else Event)(self._driver, stream))
@@ -62,7 +53,7 @@ def _c_library() -> ctypes.CDLL:
     return whole if hasattr(whole, "timer_create") else ctypes.CDLL("librt.so.1")  # glibc < 2.34
 
 
-class Semaphore(Gate):
+class Semaphore:
     """The callback is sem_wait, and a timer calls sem_post.
 
     No Python runs in either, so a target may wait for the stream while it holds the GIL, as
@@ -93,7 +84,7 @@ class Semaphore(Gate):
         self._libc.sem_post(self._semaphore)
 
 
-class Event(Gate):
+class Event:
     """For Windows. It needs the GIL, so there a target must let go of that while it waits."""
 
     def __init__(self, driver: Driver, stream: int) -> None:

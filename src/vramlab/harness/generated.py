@@ -3,6 +3,7 @@
 After a failure, the last lab's record is the shrunk sequence, which replays without Hypothesis.
 """
 
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky
 from hypothesis.stateful import run_state_machine_as_test
 
+from vramlab.harness.halving import runs_to_drop
 from vramlab.harness.lab import Lab
 from vramlab.harness.machines import MACHINES, Move
 from vramlab.outcomes import NotRun, Unsupported, Violation
@@ -29,7 +31,7 @@ class _Search:
     """Shrinks by leaving out moves, and not through Hypothesis.
 
     Hypothesis needs thousands of runs for that, and insists that a failure repeats, which one on a
-    library's Nth call or after a device fault does not.
+    library's Nth call or after a device error does not.
     """
 
     def __init__(self, machine_class: Any, new_lab: Callable[[], Lab], may_fill: bool) -> None:
@@ -51,18 +53,12 @@ class _Search:
 
     def shrink_and_raise(self, attempts: int) -> None:
         violation, moves, steps = self._machine.violation, self._machine.moves, self._lab.steps
-        width = len(moves) // 2 or 1
-        while width:
-            before = len(moves)
-            for start in reversed(range(0, len(moves), width)):
-                if attempts == 0 or self._spoiled:
-                    break
-                attempts -= 1
-                again = self._play(moves[:start] + moves[start + width :])
-                if again and again.rule == violation.rule and not self._spoiled:
-                    violation, moves, steps = again, self._machine.moves, self._lab.steps
-            if width > 1 or len(moves) == before:
-                width //= 2
+        for run in itertools.islice(runs_to_drop(lambda: range(len(moves))), attempts):
+            again = self._play([move for place, move in enumerate(moves) if place not in run])
+            if self._spoiled:
+                break
+            if again and again.rule == violation.rule:
+                violation, moves[:], steps = again, self._machine.moves, self._lab.steps
         self._lab.steps[:] = steps
         raise violation
 

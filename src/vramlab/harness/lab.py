@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vramlab import gpu
+from vramlab.gpu.errors import DeviceError
 from vramlab.harness.gates import Gates
 from vramlab.harness.recording import StepLog
 from vramlab.harness.witness import LATE_RETURN_S, ThoroughWitness
@@ -93,6 +94,11 @@ class Lab(StepLog, Steps):
         self.set_device(current)
         return current
 
+    def settle(self) -> None:
+        """Let everything that was freed reach the driver, as far as the target allows."""
+        self.synchronize()
+        self.trim()
+
     def expect_no_trend(
         self, device: int, cycle: Callable[[], object], times: int, rule: str
     ) -> None:
@@ -169,7 +175,7 @@ class Lab(StepLog, Steps):
         __tracebackhide__ = True
         traits = DECLARATIONS[name].traits
         if Trait.EXACT in traits and not self.conditions.exact:
-            raise Unsupported("needs the virtual driver's ledger or fault injection")
+            raise Unsupported("needs the virtual driver's ledger or injected failures")
         if Trait.USES_DEVICE in traits and arguments.get("device", 0) not in self.used_devices:
             bisect.insort(self.used_devices, arguments.get("device", 0))
         result = super()._take(name, action, arguments)
@@ -198,7 +204,7 @@ class Lab(StepLog, Steps):
         self.gates.open()
         try:
             super().synchronize()
-        except gpu.DeviceError:
+        except DeviceError:
             self._check_findings()  # a finding says more than the error that it led to
             raise
 

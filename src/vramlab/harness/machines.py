@@ -192,8 +192,7 @@ class AllocatorMachine(_Machine):
         self.lab.expect(self.lab.damage() == 0, "live blocks keep their contents")
         for block in self.live():
             self.lab.free_and_inspect(block)
-        self.lab.synchronize()
-        self.lab.trim()
+        self.lab.settle()
         if self.ballast:  # a target that hooks the driver counts it
             self.lab.release(self.ballast)
         for device, before in self.books_at_start.items():

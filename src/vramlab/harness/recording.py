@@ -20,7 +20,7 @@ from typing import Any
 
 from vramlab.errors import CannotRunError
 from vramlab.outcomes import NotRun, Unsupported, Violation
-from vramlab.steps.claims import OPERATORS, Claim, Handle, Reading
+from vramlab.steps.claims import OPERATORS, Claim, Reading, StepResult
 from vramlab.steps.declaration import DECLARATIONS
 
 Step = dict[str, Any]
@@ -136,7 +136,7 @@ def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
                 raise Unsupported(str(error)) from error
             observed = f"{type(error).__name__}: {error}"
             raise Violation(f"the step `{name}` succeeds", "no error", observed) from error
-        if record is not None and isinstance(result, Handle):
+        if record is not None and isinstance(result, StepResult):
             stem = name if isinstance(result, Reading) else type(result).__name__.lower()
             result.name = entry["as"] = f"{stem}{next(self._numbers[stem])}"
         return result
@@ -170,7 +170,7 @@ def replay(
 
 
 def _encode(value: object) -> Any:
-    if isinstance(value, Handle | Claim):
+    if isinstance(value, StepResult | Claim):
         return value.as_data()
     return [_encode(item) for item in value] if isinstance(value, list | tuple) else value
 

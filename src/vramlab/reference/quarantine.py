@@ -3,7 +3,8 @@
 from collections import defaultdict, deque
 from contextlib import suppress
 
-from vramlab.gpu import Driver, DriverError, InvalidHandle
+from vramlab.gpu import Driver
+from vramlab.gpu.errors import DriverError, InvalidHandle
 from vramlab.reference.pool import Block
 
 _Fenced = tuple[Block, list[int]]  # with an event for each of its other streams

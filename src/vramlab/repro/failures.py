@@ -19,7 +19,7 @@ _CHOICES_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureGroup:
     cases: list[Case]
     """Those that broke one rule with one target and vendor, the best to report first."""
 
@@ -45,11 +45,11 @@ def recorded_steps(case: Case) -> list[record.Step]:
     return steps
 
 
-def distinct_failures(run: Run) -> list[Failure]:
+def distinct_failures(run: Run) -> list[FailureGroup]:
     return _grouped([case for case in run.cases if case.outcome in _FAILING])
 
 
-def find_failure(run: Run, wanted: str) -> Failure:
+def find_failure(run: Run, wanted: str) -> FailureGroup:
     """`wanted` is a case's id, a test's name, or either with * in it."""
     named = [case for case in run.cases if case.id == wanted] or [
         case for case in run.cases if _is_named(case, wanted)
@@ -75,7 +75,7 @@ def _is_named(case: Case, wanted: str) -> bool:
     return any(matches(spelling, wanted) for spelling in ids) or names_test(wanted, case.test)
 
 
-def _listed(failures: list[Failure]) -> str:
+def _listed(failures: list[FailureGroup]) -> str:
     ids = [printable(failure.cases[0].id) for failure in failures[:_CHOICES_SHOWN]]
     if len(failures) > len(ids):
         ids.append(f"and {len(failures) - len(ids)} more")
@@ -91,7 +91,7 @@ def _key(case: Case) -> tuple[str, str, bool, str]:
     return case.target, str(case.cell.get("vendor")), case.virtual, re.sub(r"\d+", "N", rule)
 
 
-def _grouped(cases: list[Case]) -> list[Failure]:
+def _grouped(cases: list[Case]) -> list[FailureGroup]:
     groups: dict[object, list[Case]] = {}
     for case in cases:
         match case.cell:
@@ -100,7 +100,7 @@ def _grouped(cases: list[Case]) -> list[Failure]:
             case _:
                 raise UsageError(f"{printable(case.id)}: its cell is damaged")
         groups.setdefault(_key(case), []).append(case)
-    return [Failure(sorted(alike, key=_awkwardness)) for alike in groups.values()]
+    return [FailureGroup(sorted(alike, key=_awkwardness)) for alike in groups.values()]
 
 
 def _awkwardness(case: Case) -> tuple[object, ...]:

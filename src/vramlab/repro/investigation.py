@@ -11,11 +11,11 @@ from vramlab.errors import CannotRunError, UsageError
 from vramlab.harness import LABS
 from vramlab.repro import record
 from vramlab.repro.evidence import Evidence, Proof
-from vramlab.repro.failures import Failure, broken_rule, recorded_steps
+from vramlab.repro.failures import FailureGroup, broken_rule, recorded_steps
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.repro.prove import proving
 from vramlab.repro.record import CRASH_RULE, HANG_RULE, Step
-from vramlab.repro.reduce.diagnosis import Diagnosis
+from vramlab.repro.reduce.examination import Examination
 from vramlab.repro.trial import bench as benches
 from vramlab.repro.trial.bench import Bench, Trial
 from vramlab.repro.write.c_source import write_c
@@ -36,7 +36,7 @@ class Options:
     say: Callable[[str], None] = lambda _: None
 
 
-def investigate(run: Run, failure: Failure, redact: Redactor, options: Options) -> Evidence:
+def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Options) -> Evidence:
     """If one case of the failure yields no script that fails, another may."""
     first = None
     # Each further death would cost a rerun, and a hang its whole time limit.
@@ -106,15 +106,15 @@ class _Investigation:
                 return
             twin = self._twin(bench)
             twin = twin and stack.enter_context(twin)
-            diagnosis = Diagnosis(evidence, self._kind, bench, twin)
-            confirmed = diagnosis.confirm(steps)
+            examination = Examination(evidence, self._kind, bench, twin)
+            confirmed = examination.confirm(steps)
             if isinstance(confirmed, Trial):
                 raise InexpressibleError(f"in a fresh process, its steps {_ending(confirmed)}")
-            diagnosis.find_layer(confirmed)
+            examination.find_layer(confirmed)
             self._source(self._program(confirmed))  # no reducing what cannot be written
-            reduced = diagnosis.reduce(confirmed, self._options.time_limit_s)
+            reduced = examination.reduce(confirmed, self._options.time_limit_s)
             for candidate in [reduced] if reduced == confirmed else [reduced, confirmed]:
-                if self._prove(candidate, diagnosis, bench):
+                if self._prove(candidate, examination, bench):
                     return
             raise InexpressibleError("its steps fail inside vramlab, but not as a script")
 
@@ -148,10 +148,10 @@ class _Investigation:
         except (CannotRunError, UsageError):
             return None
 
-    def _prove(self, steps: list[Step], diagnosis: Diagnosis, bench: Bench) -> bool:
+    def _prove(self, steps: list[Step], examination: Examination, bench: Bench) -> bool:
         """Keep the first program whose control passes, if that program fails."""
         evidence = self._evidence
-        for program in self._programs(steps, diagnosis):
+        for program in self._programs(steps, examination):
             script = self._source(program)
             environment = self._script_environment(bench)
             proving.prove_script(script, program, environment, self._program_limit_s)
@@ -159,7 +159,7 @@ class _Investigation:
                 break
         if script.failures:
             evidence.script, evidence.steps, evidence.control = script, steps, program.control
-            diagnosis.describe(steps)
+            examination.describe(steps)
             if evidence.layer == "driver":
                 self._add_c_file(program, bench)
         return bool(script.failures)
@@ -175,13 +175,13 @@ class _Investigation:
         else:
             proving.prove_c_file(source, program, bench, self._program_limit_s)
 
-    def _programs(self, steps: list[Step], diagnosis: Diagnosis) -> Iterator[Program]:
-        for switch in diagnosis.controls(steps):
+    def _programs(self, steps: list[Step], examination: Examination) -> Iterator[Program]:
+        for switch in examination.controls(steps):
             yield dataclasses.replace(self._program(switch.mark(steps)), control=switch.words)
-        plain, sound = self._program(steps), diagnosis.sound_target
+        plain, sound = self._program(steps), examination.sound_target
         if sound and self._spec.is_own:
             yield dataclasses.replace(plain, control=f"the target is {sound}", control_target=sound)
-        elif not diagnosis.is_the_driver and diagnosis.passes_on_the_driver(steps):
+        elif not examination.is_the_driver and examination.passes_on_the_driver(steps):
             words = "the driver's own allocator stands in for the target"
             yield dataclasses.replace(plain, control=words, control_target="driver")
         yield plain

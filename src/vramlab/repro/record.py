@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from vramlab.harness import Step as Step
+from vramlab.harness.recording import Step as Step
 from vramlab.steps.declaration import DECLARATIONS, Trait
 
 Variant = Literal["failing", "control"]

@@ -126,7 +126,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if worker.retired:
         raise NotRun("an earlier case spoiled this process; vramlab run would start a fresh one")
     if item.get_closest_marker("exact") and not worker.exact:
-        raise Unsupported("needs the virtual driver's ledger, race detection or fault injection")
+        raise Unsupported("needs the virtual driver's ledger, race detection or injected failures")
     if worker.exclusive or worker.allow_shared:
         return
     reason = (

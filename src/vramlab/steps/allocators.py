@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from vramlab.outcomes import Violation
 from vramlab.sizes import MiB, format_size
-from vramlab.steps.claims import Handle, Reading, count
+from vramlab.steps.claims import Reading, StepResult, count
 from vramlab.steps.common import Steps, Stream
 from vramlab.steps.declaration import Trait, step
 from vramlab.steps.patterns import Window, compare, new_pattern, read
@@ -13,7 +13,7 @@ from vramlab.steps.patterns import Window, compare, new_pattern, read
 ALIGNMENT_BYTES = 256
 
 
-class Block(Handle):
+class Block(StepResult):
     def __init__(self, size_bytes: int, stream: Stream, address: int | None = None) -> None:
         self.size_bytes, self.stream, self.address = size_bytes, stream, address
         self.pattern: list[Window] = []
@@ -22,7 +22,7 @@ class Block(Handle):
         return f"{format_size(self.size_bytes)} at {self.address:#x} on device {self.stream.device}"
 
 
-class Batch(list[Block], Handle):
+class Batch(list[Block], StepResult):
     """Blocks that one step asked for."""
 
 

@@ -7,6 +7,7 @@ steps are replayed or written out as a script.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any, Literal
 
 from vramlab.sizes import format_size
@@ -26,7 +27,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _WORDS = {"==": "", "!=": "anything but ", "<=": "at most ", ">=": "at least "}
 
 
-class Handle:
+class StepResult:
     """Something that a step made. Later steps refer to it by name."""
 
     name = ""
@@ -35,7 +36,7 @@ class Handle:
         return {"ref": self.name}
 
 
-class Reading(Handle):
+class Reading(StepResult):
     def __init__(self, value: int, unit: Unit = "count", note: str = "") -> None:
         self.value = value
         self.unit: Unit = unit
@@ -53,34 +54,22 @@ class Reading(Handle):
             return format_size(value)
         return hex(value) if self.unit == "address" else str(value)
 
-    def __add__(self, other: "Reading | int") -> "Reading":
-        return self._derive("+", other)
-
-    def __sub__(self, other: "Reading | int") -> "Reading":
-        return self._derive("-", other)
-
-    def __mul__(self, other: int) -> "Reading":
-        return self._derive("*", other)
-
-    def __mod__(self, other: int) -> "Reading":
-        return self._derive("%", other)
-
-    def __eq__(self, other: "Reading | int") -> "Claim":  # type: ignore[override]
-        return Claim("==", self, other)
-
-    def __ne__(self, other: "Reading | int") -> "Claim":  # type: ignore[override]
-        return Claim("!=", self, other)
-
-    def __le__(self, other: "Reading | int") -> "Claim":
-        return Claim("<=", self, other)
-
-    def __ge__(self, other: "Reading | int") -> "Claim":
-        return Claim(">=", self, other)
-
     def _derive(self, symbol: str, other: "Reading | int") -> "Reading":
         derived = Reading(OPERATORS[symbol](self.value, int(other)), self.unit, self.note)
         derived._derivation = _expression(symbol, self, other)
         return derived
+
+    def _claim(self, symbol: str, other: "Reading | int") -> "Claim":
+        return Claim(symbol, self, other)
+
+    __add__ = partialmethod(_derive, "+")
+    __sub__ = partialmethod(_derive, "-")
+    __mul__ = partialmethod(_derive, "*")
+    __mod__ = partialmethod(_derive, "%")
+    __eq__ = partialmethod(_claim, "==")  # type: ignore[assignment]
+    __ne__ = partialmethod(_claim, "!=")  # type: ignore[assignment]
+    __le__ = partialmethod(_claim, "<=")
+    __ge__ = partialmethod(_claim, ">=")
 
 
 @dataclass(frozen=True, eq=False)

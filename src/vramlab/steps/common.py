@@ -7,7 +7,7 @@ from typing import Any, Protocol, SupportsInt
 from vramlab.gpu import Driver, InvalidValue, host
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import GiB, MiB, format_size
-from vramlab.steps.claims import Handle, Reading
+from vramlab.steps.claims import Reading, StepResult
 from vramlab.steps.declaration import Trait, step
 from vramlab.virtual.control import FINDINGS, LEDGER, Control
 
@@ -40,12 +40,12 @@ class Gates(Protocol):
     def hold_back(self, stream: int) -> None: ...
 
 
-class Stream(Handle):
+class Stream(StepResult):
     def __init__(self, device: int, raw: int) -> None:
         self.device, self.raw = device, raw
 
 
-class Ballast(Handle):
+class Ballast(StepResult):
     def __init__(self, device: int) -> None:
         self.device, self.device_bytes = device, 0
         self.on_device: list[int] = []

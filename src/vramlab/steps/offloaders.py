@@ -11,7 +11,7 @@ from typing import Any
 
 from vramlab.outcomes import Violation
 from vramlab.sizes import MiB
-from vramlab.steps.claims import Handle, Reading, count
+from vramlab.steps.claims import Reading, StepResult, count
 from vramlab.steps.common import Steps, Stream
 from vramlab.steps.declaration import Trait, step
 from vramlab.steps.patterns import Window, compare, new_pattern, read
@@ -23,7 +23,7 @@ class Interruption(Exception):
     """Raised inside a layer, as a user's own code might."""
 
 
-class Model(Handle):
+class Model(StepResult):
     def __init__(
         self, weights: list[bytearray], patterns: list[list[Window]], options: dict[str, Any]
     ) -> None:
@@ -31,7 +31,7 @@ class Model(Handle):
         self.loaded: Any = None
 
 
-class Pass(Handle):
+class Pass(StepResult):
     def __init__(self, model: Model, stream: Stream) -> None:
         self.model, self.stream, self.peak_bytes = model, stream, 0
         self.refused = self.interrupted = False

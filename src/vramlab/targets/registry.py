@@ -20,9 +20,12 @@ ENTRY_POINT_GROUP = "vramlab.targets"
 def builtins() -> dict[str, TargetSpec]:
     """The targets that ship, by name. Allocators come first."""
     folders = pkgutil.iter_modules(adapters.__path__, f"{adapters.__name__}.")
-    declared = [spec for each in folders for spec in importlib.import_module(each.name).TARGETS]
-    in_order = sorted(declared, key=lambda spec: spec.kind == "offloader")
-    return {spec.name: dataclasses.replace(spec, builtin=True) for spec in in_order}
+    declared = [
+        dataclasses.replace(spec, factory=folder.name + spec.factory, builtin=True)
+        for folder in folders
+        for spec in importlib.import_module(folder.name).TARGETS
+    ]
+    return {spec.name: spec for spec in sorted(declared, key=lambda spec: spec.kind == "offloader")}
 
 
 def without_path(name: str) -> str:

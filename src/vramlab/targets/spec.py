@@ -5,8 +5,7 @@ import importlib.metadata
 import importlib.util
 import runpy
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
@@ -22,12 +21,12 @@ Kind = Literal["allocator", "offloader"]
 class TargetSpec:
     name: str
     kind: Kind | None  # None for a user's factory, until `find_kind` has seen what it makes
-    factory: str  # module:attribute
+    factory: str  # module:attribute. In a folder's TARGETS, the module is relative to the folder
     packages: tuple[str, ...] = ()
     """What it needs installed. The first is the one under test."""
-    environment: Mapping[str, str] = field(default_factory=dict)
     offers: tuple[str, ...] = ()
     """Words for the suite's `offering` marker. Optional methods are found on the adapter itself."""
+    torch_allocator: str = "backend:native"
     call_cost: Literal["usual", "low"] = "usual"
     """Where calls cost little, even a quick run can afford many."""
     is_driver: bool = False
@@ -48,6 +47,12 @@ class TargetSpec:
     def library(self) -> str | None:
         """The shared library that it was told to load."""
         return self.arguments[0] if self.arguments and not self.packages else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variable's name depends on torch's version and vendor, and a user's must not win."""
+        names = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
+        return dict.fromkeys(names, self.torch_allocator) if "torch" in self.packages else {}
 
     @property
     def uses_torch(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from vramlab.repro import record
 from vramlab.repro.evidence import Evidence
-from vramlab.repro.failures import Failure
+from vramlab.repro.failures import FailureGroup
 from vramlab.repro.pack import commands, folders, surroundings
 from vramlab.repro.pack.issue import choose_template, write_issue
 from vramlab.repro.pack.redaction import Redactor
@@ -29,7 +29,7 @@ def read_log(run_folder: Path, case: Case) -> str:
         return ""
 
 
-def redactor_for(run: Run, run_folder: Path, failure: Failure) -> Redactor:
+def redactor_for(run: Run, run_folder: Path, failure: FailureGroup) -> Redactor:
     samples = [run.environment.model_dump_json()]
     for case in failure.cases[:3]:
         samples += [case.id, case.message, case.traceback, case.rerun, read_log(run_folder, case)]

@@ -12,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from vramlab.harness import LABS, Lab, Step
+from vramlab.harness import LABS, Lab
+from vramlab.repro.record import Step
 
 FILE_VARIABLE = "_VRAMLAB_STEP_JOURNAL"
 

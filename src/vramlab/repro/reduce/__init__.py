@@ -1,1 +1,1 @@
-"""Whose fault a failure is, the fewest steps that show it, and the nearest variant that passes."""
+"""The layer that a failure is in, the fewest steps that show it, and a variant that passes."""

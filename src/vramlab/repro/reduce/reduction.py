@@ -10,9 +10,10 @@ stopped counting would pass for fixed.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from vramlab.gpu.functions import FUNCTIONS, NAMES
+from vramlab.harness.halving import runs_to_drop
 from vramlab.repro import record
 from vramlab.repro.record import Step, has
 from vramlab.steps.declaration import Trait
@@ -46,7 +47,7 @@ def _drop_steps(
     ties = _Ties(steps, keep_settling)
     kept, tried = frozenset(range(len(ties.leaves))), set()
 
-    def try_without(places: list[int]) -> None:
+    def try_without(places: Sequence[int]) -> None:
         nonlocal kept
         candidate = ties.closed(kept.difference(places))
         if candidate is not None and candidate < kept and candidate not in tried:
@@ -56,13 +57,10 @@ def _drop_steps(
 
     try_without([place for place in kept if ties.leaves[place]["do"] == "expect"][:-1])
     try_without(ties.unread(kept))
-    run_length = len(kept)
-    while run_length > 1 and has_time():
-        run_length = max(1, min(run_length, len(kept)) // 2)
-        order = sorted(kept, reverse=True)
-        for start in range(0, len(order), run_length):
-            if has_time():
-                try_without(order[start : start + run_length])
+    for run in runs_to_drop(lambda: sorted(kept)):
+        if not has_time():
+            break
+        try_without(run)
     return ties.steps_of(kept)
 
 

@@ -36,7 +36,7 @@ _STAND_INS = {
     **dict.fromkeys(("NotRun", "Unsupported", "CannotRunError"), "cannot_run"),
     "Violation": "AssertionError",
     "InvalidValue": "RuntimeError",
-    "Handle": "",
+    "StepResult": "",
 }
 
 

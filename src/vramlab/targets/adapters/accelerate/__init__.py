@@ -1,14 +1,5 @@
 """Hugging Face accelerate."""
 
-from vramlab.targets.adapters.pytorch import NATIVE_ALLOCATOR
 from vramlab.targets.spec import TargetSpec
 
-TARGETS = [
-    TargetSpec(
-        "accelerate",
-        "offloader",
-        f"{__name__}.offloader:Accelerate",
-        ("accelerate", "torch"),
-        NATIVE_ALLOCATOR,
-    )
-]
+TARGETS = [TargetSpec("accelerate", "offloader", ".offloader:Accelerate", ("accelerate", "torch"))]

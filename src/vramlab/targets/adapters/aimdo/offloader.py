@@ -33,28 +33,19 @@ class AimdoVbar:
 class VbarModel:
     """The caller's device stays current, and a thread with no context gets device 0."""
 
-    def __init__(
-        self,
-        driver: gpu.Driver,
-        weights: Sequence[bytearray],
-        *,
-        device: int,
-        budget_bytes: int,
-        pinned: bool,
-        async_copies: bool,
-    ) -> None:
+    def __init__(self, driver: gpu.Driver, weights: Sequence[bytearray], **options: Any) -> None:
         from comfy_aimdo import model_vbar  # it binds to the library, which has to be started
 
         self._driver = driver
         self._api, self._weights = model_vbar, list(weights)
-        self._device, self._async_copies = device, async_copies
+        self._device, self._async_copies = options["device"], options["async_copies"]
         self._signatures: dict[int, Any] = {}
         sizes = [len(weight) for weight in weights]
         with driver.using(driver.current_device() or 0):
-            self._vbar = model_vbar.ModelVBAR(sum(round_up(size, 512) for size in sizes), device)
+            self._vbar = model_vbar.ModelVBAR(sum(round_up(n, 512) for n in sizes), self._device)
             self._places = [self._vbar.alloc(size) for size in sizes]
-            pages = max(budget_bytes - max(sizes), 0) // _PAGE_BYTES  # leaves room for a temporary
-            self._vbar.set_watermark(pages * _PAGE_BYTES)
+            resident_bytes = max(options["budget_bytes"] - max(sizes), 0)  # the rest is a temporary
+            self._vbar.set_watermark(resident_bytes // _PAGE_BYTES * _PAGE_BYTES)
 
     def run(self, stream: int, visit: Callable[[int, int], None]) -> None:
         with self._driver.using(self._driver.current_device() or 0):

@@ -1,14 +1,5 @@
 """Hugging Face diffusers."""
 
-from vramlab.targets.adapters.pytorch import NATIVE_ALLOCATOR
 from vramlab.targets.spec import TargetSpec
 
-TARGETS = [
-    TargetSpec(
-        "diffusers",
-        "offloader",
-        f"{__name__}.offloader:Diffusers",
-        ("diffusers", "torch"),
-        NATIVE_ALLOCATOR,
-    )
-]
+TARGETS = [TargetSpec("diffusers", "offloader", ".offloader:Diffusers", ("diffusers", "torch"))]

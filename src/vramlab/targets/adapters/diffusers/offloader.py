@@ -23,9 +23,9 @@ class Diffusers(TorchOffloader):
         weights: Sequence[bytearray],
         *,
         device: int,
-        budget_bytes: int,
         pinned: bool,
         async_copies: bool,
+        **_: object,
     ) -> TorchModel:
         if async_copies and not pinned:
             raise NotImplementedError("diffusers always pins the weights that it streams")

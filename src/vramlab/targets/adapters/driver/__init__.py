@@ -1,20 +1,11 @@
 """The driver's own allocators."""
 
+from functools import partial
+
 from vramlab.targets.spec import TargetSpec
 
+_driver = partial(TargetSpec, kind="allocator", is_driver=True)
 TARGETS = [
-    TargetSpec(
-        "driver",
-        "allocator",
-        f"{__name__}.allocators:PlainDriver",
-        offers=("bare-calls",),
-        is_driver=True,
-    ),
-    TargetSpec(
-        "driver-pool",
-        "allocator",
-        f"{__name__}.allocators:DriverPool",
-        offers=("pooling",),
-        is_driver=True,
-    ),
+    _driver("driver", factory=".allocators:PlainDriver", offers=("bare-calls",)),
+    _driver("driver-pool", factory=".allocators:DriverPool", offers=("pooling",)),
 ]

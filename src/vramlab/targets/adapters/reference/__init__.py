@@ -1,22 +1,17 @@
 """vramlab's own allocator and offloader."""
 
-from vramlab.targets.adapters.pytorch import NATIVE_ALLOCATOR
 from vramlab.targets.spec import TargetSpec
 
-_OWN = ("vramlab",)
-_MAPS = ("mapped-pages",)
-
 TARGETS = [
-    TargetSpec("reference", "allocator", f"{__name__}.raw:allocator", _OWN, offers=_MAPS),
-    TargetSpec("reference-mapped", "allocator", f"{__name__}.raw:mapped", _OWN, offers=_MAPS),
-    TargetSpec("reference-segments", "allocator", f"{__name__}.raw:segments", _OWN),
-    TargetSpec("reference-offload", "offloader", f"{__name__}.raw:offloader", _OWN),
+    TargetSpec("reference", "allocator", ".raw:allocator", ("vramlab",), ("mapped-pages",)),
+    TargetSpec("reference-mapped", "allocator", ".raw:mapped", ("vramlab",), ("mapped-pages",)),
+    TargetSpec("reference-segments", "allocator", ".raw:segments", ("vramlab",)),
+    TargetSpec("reference-offload", "offloader", ".raw:offloader", ("vramlab",)),
     TargetSpec(
         "reference-torch",
         "offloader",
-        f"{__name__}.module:ReferenceTorch",
-        (*_OWN, "torch"),
-        NATIVE_ALLOCATOR,
-        offers=("vramlab.offload",),
+        ".module:ReferenceTorch",
+        ("vramlab", "torch"),
+        ("vramlab.offload",),
     ),
 ]

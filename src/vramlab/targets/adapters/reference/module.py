@@ -1,6 +1,7 @@
 """`vramlab.offload` as a target."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import vramlab
 from vramlab.reference.backing import PAGE_BYTES
@@ -11,16 +12,8 @@ class ReferenceTorch(TorchOffloader):
     granularity_bytes = PAGE_BYTES
 
     def load(
-        self,
-        weights: Sequence[bytearray],
-        *,
-        device: int,
-        budget_bytes: int,
-        pinned: bool,
-        async_copies: bool,
+        self, weights: Sequence[bytearray], *, budget_bytes: int, **options: Any
     ) -> TorchModel:
         stack = Stack(weights)
-        handle = vramlab.offload(
-            stack, device=device, budget=budget_bytes, pinned=pinned, async_copies=async_copies
-        )
-        return TorchModel(stack, device, handle.remove)
+        handle = vramlab.offload(stack, budget=budget_bytes, **options)
+        return TorchModel(stack, options["device"], handle.remove)

@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from vramlab.reference import Allocator
 from vramlab.reference.backing import PAGE_BYTES
@@ -60,26 +61,14 @@ class ReferenceModel:
 class ReferenceOffloader:
     granularity_bytes = PAGE_BYTES
 
-    def __init__(self, allocator: Allocator, offloader_class: type[Offloader] = Offloader) -> None:
+    def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
-        self._offloader_class = offloader_class
         self._offloaders: dict[int, Offloader] = {}
         self._lock = threading.Lock()
 
-    def load(
-        self,
-        weights: Sequence[bytearray],
-        *,
-        device: int,
-        budget_bytes: int,
-        pinned: bool,
-        async_copies: bool,
-    ) -> ReferenceModel:
+    def load(self, weights: Sequence[bytearray], *, device: int, **options: Any) -> ReferenceModel:
         groups = [Group([host_range(weight)]) for weight in weights]
-        model = self._offloader(device).load(
-            groups, budget_bytes=budget_bytes, pinned=pinned, async_copies=async_copies
-        )
-        return ReferenceModel(model, weights)
+        return ReferenceModel(self._offloader(device).load(groups, **options), weights)
 
     def trim(self) -> None:
         self.allocator.trim()
@@ -92,7 +81,7 @@ class ReferenceOffloader:
     def _offloader(self, device: int) -> Offloader:
         with self._lock:
             if device not in self._offloaders:
-                self._offloaders[device] = self._offloader_class(self.allocator, device)
+                self._offloaders[device] = Offloader(self.allocator, device)
             return self._offloaders[device]
 
 

@@ -1,4 +1,4 @@
-"""Replays that settle whose fault a failure is, how few steps show it, and what makes it pass."""
+"""Replays that settle which layer fails, how few steps show it, and what makes them pass."""
 
 import time
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class _Judge:
     target: str
 
 
-class Diagnosis:
+class Examination:
     """`twin` is a virtual machine with a sound driver. It is `bench` if that is one already."""
 
     def __init__(self, evidence: Evidence, kind: str, bench: Bench, twin: Bench | None) -> None:
