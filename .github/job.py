@@ -50,7 +50,9 @@ def out(folder: str) -> Path:
 def install() -> int:
     """The machine's own Python is never changed, and its packages, such as torch, stay in sight."""
     venv.create(environment_path("data"), clear=True, with_pip=True, symlinks=os.name != "nt")
-    folders = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
+    folders = site.getsitepackages() + (
+        [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    )
     links = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders)
     (environment_path("purelib") / "zz-borrowed.pth").write_text(links, encoding="ascii")
     pip = [environment_python(), "-m", "pip", "install"]

@@ -14,7 +14,13 @@ ONE_CELL = ("--virtual", "--only", "platform=linux", "--only", "devices=2")
 
 def build(folder, vendor, fault):
     library = folder / f"lib {fault}.so"
-    flags = ["-shared", "-fPIC", "-std=c++17", f"-DFAULT={fault}", *(["-DHIP"] if vendor == "rocm" else [])]
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-std=c++17",
+        f"-DFAULT={fault}",
+        *(["-DHIP"] if vendor == "rocm" else []),
+    ]
     runtime = launch.library_dir(vendor) / RUNTIMES[vendor]
     subprocess.run(["c++", *flags, SOURCE, runtime, "-o", library], check=True)
     return ("--vendor", vendor, "--target", f"pluggable:{library}:allocate:release")

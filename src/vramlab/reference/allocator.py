@@ -74,9 +74,9 @@ class Allocator:
         avoid that wait, name in `streams` all that will use it besides the current one.
         Raises torch.OutOfMemoryError.
         """
-        from vramlab.reference.pytorch import memory
+        from vramlab.reference import torch_memory
 
-        return memory.empty(self._lend, shape, dtype, device, streams)
+        return torch_memory.empty(self._lend, shape, dtype, device, streams)
 
     def free(self, address: int) -> None:
         """Take a block back, even if queued work is using it. A finalizer may call this."""

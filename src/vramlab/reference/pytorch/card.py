@@ -15,7 +15,7 @@ from vramlab.reference import books
 from vramlab.reference.allocator import Allocator
 from vramlab.reference.offload import BudgetError, Group, Model, Offloader
 from vramlab.reference.pytorch.headroom import Headroom
-from vramlab.reference.pytorch.memory import OutOfMemoryError, empty_torch_cache, vendor
+from vramlab.reference.torch_memory import OutOfMemoryError, empty_torch_cache, vendor
 from vramlab.sizes import format_size
 
 

@@ -10,10 +10,10 @@ from vramlab.reference.pytorch import grouping
 from vramlab.reference.pytorch.card import shared_card
 from vramlab.reference.pytorch.edits import Hook, ModelEdits, move
 from vramlab.reference.pytorch.grouping import Entry, Span, total_bytes
-from vramlab.reference.pytorch.memory import OutOfMemoryError, empty_torch_cache, gpu_device
 from vramlab.reference.pytorch.sources import View, Weight
 from vramlab.reference.pytorch.streamer import Streamer
 from vramlab.reference.pytorch.tensor import StreamedTensor
+from vramlab.reference.torch_memory import OutOfMemoryError, empty_torch_cache, gpu_device
 from vramlab.sizes import format_size, parse_size
 
 _HOST = torch.device("cpu")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from vramlab.reference.pytorch.memory import storage_at, tensor_over
 from vramlab.reference.pytorch.streamer import Streamer
+from vramlab.reference.torch_memory import storage_at, tensor_over
 
 Storages = dict["ByteSource", Any]
 

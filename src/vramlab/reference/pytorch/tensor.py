@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from vramlab.reference.pytorch.memory import OutOfMemoryError
 from vramlab.reference.pytorch.sources import Cast, View, Weight, fetched
+from vramlab.reference.torch_memory import OutOfMemoryError
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
