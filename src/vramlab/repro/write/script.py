@@ -144,7 +144,7 @@ def _lineage(class_: type) -> Lineage:
 
 
 def _is_copied(spec: TargetSpec) -> bool:
-    return spec.factory.startswith("vramlab.") and not spec.is_own
+    return spec.factory.startswith("vramlab.") and not spec.is_own and bool(lineage(spec.factory))
 
 
 def _library(program: Program) -> str:
@@ -159,9 +159,9 @@ def _making_of_target(program: Program) -> list[str]:
     spec = program.spec
     if program.kind == "driver" or _is_copied(spec):
         return []
-    if spec.is_own:
+    if spec.factory.startswith("vramlab."):
         name = quoted(spec.name)
-        if program.control_target:
+        if program.control_target and spec.is_own:
             name = f"{quoted(program.control_target)} if CONTROL else {name}"
         opening = f"target = resolve({name}).open(setup.vendor)"
         return ["from vramlab.targets.registry import resolve", opening]
