@@ -26,7 +26,7 @@ Status check_ready();
 // The same, for calls that still work after a device fault.
 Status check_initialized();
 
-// Device faults are sticky: they are the result of every later call.
+// Device errors are sticky: they are the result of every later call.
 Status device_fault();
 void raise_device_fault();
 

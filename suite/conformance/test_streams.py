@@ -139,10 +139,7 @@ def test_trimming_waits_for_queued_work(lab, default):
     """Memory is not returned to the driver while its device's queued work still uses it."""
     lab.require("trim")
     busy = lab.stream(0, default=default)
-    block = lab.allocate(24 * MiB, busy)
-    lab.gate(busy)
-    lab.write(block)
-    lab.free(block)
+    free_while_busy(lab, lab.allocate(24 * MiB, busy))
     lab.stand_for(0)
     lab.trim()
     expect_no_late_write(lab, lab.stream(0), 24 * MiB)

@@ -10,7 +10,7 @@ from vramlab.sizes import MiB
 pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(platform="linux")]
 
 
-def expect_smi_to_see_a_size_for_each_device(lab):
+def compare_with_smi(lab):
     for device in lab.devices:
         lab.used(device)  # a context takes memory too
     before = [lab.used_by_smi(device) for device in lab.devices]
@@ -28,7 +28,7 @@ def expect_smi_to_see_a_size_for_each_device(lab):
 
 def test_smi_sees_each_block_on_its_card(lab):
     """A block shows in SMI on the card that has its device's PCI address (R: ROCm/amdsmi#175)."""
-    expect_smi_to_see_a_size_for_each_device(lab)
+    compare_with_smi(lab)
 
 
 @pytest.mark.isolated
@@ -48,7 +48,7 @@ def test_smi_follows_a_reversed_visibility_mask(new_lab, cell, monkeypatch, requ
     seen = [lab.driver.describe(device).pci_address for device in lab.devices]
     if seen != cards[::-1]:
         raise Violation("the mask orders the devices", ", ".join(cards[::-1]), ", ".join(seen))
-    expect_smi_to_see_a_size_for_each_device(lab)
+    compare_with_smi(lab)
 
 
 def test_the_driver_reports_no_more_free_than_smi(lab, memory):

@@ -136,8 +136,7 @@ def test_driver_objects_do_not_pile_up(lab, effort):
     work(2 * effort)
     before = {entry: lab.ledger(entry) for entry in DRIVER_OBJECTS}
     work(6 * effort)
-    for entry in DRIVER_OBJECTS:
-        lab.expect(lab.ledger(entry) <= before[entry], "driver objects do not pile up")
+    lab.expect_no_more_than(before, "driver objects do not pile up")
 
 
 @pytest.mark.only(platform="linux")

@@ -46,8 +46,7 @@ def test_unloading_returns_pinned_memory_and_driver_objects(lab, new_model):
     cycle(lab, stream, 2, lambda: model, passes=2)
     before = {entry: lab.ledger(entry) for entry in DRIVER_OBJECTS}
     cycle(lab, stream, 2, lambda: model, passes=2)
-    for entry in DRIVER_OBJECTS:
-        lab.expect(lab.ledger(entry) <= before[entry], "driver objects do not pile up")
+    lab.expect_no_more_than(before, "driver objects do not pile up")
 
 
 @pytest.mark.only(platform="linux")

@@ -101,4 +101,4 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
             lab.expect(lab.wrong_weights(each) == 0, rule)
         lab.unload(model)
         lab.settle()
-        injection.expect_nothing_lost(lab, held)
+        lab.expect_no_more_than(held, f"nothing is lost when call {injection.nth} fails")

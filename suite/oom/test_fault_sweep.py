@@ -38,7 +38,7 @@ def on_fresh_targets(new_lab, persistent, operation):
         if counted is not None:
             lab.expect(lab.counted(0) == counted, f"the books balance after call {nth} failed")
         if lab.offers("trim"):
-            injection.expect_nothing_lost(lab, held)
+            lab.expect_no_more_than(held, f"nothing is lost when call {nth} fails")
         lab.finish()
 
 

@@ -11,7 +11,7 @@ def explore(new_lab, worker, effort):
 
     def run(kind):
         generated.explore(
-            generated.MACHINES[kind],
+            kind,
             new_lab,
             worker.seed,
             examples=3 * effort,

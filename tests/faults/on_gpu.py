@@ -49,8 +49,7 @@ def generate(target, operations):
         seed = next(seeds)
         labs.mismatch = seed % 2 == 1
         try:
-            machine = generated.MACHINES[labs.spec.kind]
-            generated.explore(machine, labs.new, seed, 25, may_fill=True)
+            generated.explore(labs.spec.kind, labs.new, seed, 25, may_fill=True)
         except Violation as violation:
             steps = labs.latest.steps
             acting = [step["do"] for step in steps if step["do"] in OPERATIONS]

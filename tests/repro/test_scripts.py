@@ -17,7 +17,6 @@ from vramlab.repro.write import script
 from vramlab.repro.write.script import Program, write_script
 from vramlab.repro.write.values import Expressions, InexpressibleError
 from vramlab.sizes import GiB, KiB, MiB
-from vramlab.steps import BY_KIND
 from vramlab.steps.declaration import DECLARATIONS
 from vramlab.targets import registry
 from vramlab.virtual import launch, pytorch
@@ -56,7 +55,7 @@ def every_step(plain):
     steps = [START]
     for name, declared in DECLARATIONS.items():
         is_offered = name not in OPTIONAL or methods & {OPTIONAL[name], "__getattr__"}
-        if is_offered and (method := getattr(BY_KIND[plain.kind], declared.method, None)):
+        if is_offered and (method := getattr(plain.steps_class, declared.method, None)):
             parameters = list(inspect.signature(method).parameters)[1:]
             steps.append(step(name, f"{name}1", **dict.fromkeys(parameters, 1)))
     return [*steps, FINISH]
@@ -86,7 +85,7 @@ def undefined_names(source):
 )
 def test_every_step_can_be_written_for_every_target(target, kind, vendor):
     plain = program(target, vendor, kind=kind)
-    source = write_script(dataclasses.replace(plain, steps=every_step(plain))).source
+    source = write_script(dataclasses.replace(plain, steps=every_step(plain))).text
 
     tree = ast.parse(source, feature_version=(3, 9))
     assert undefined_names(source) == set()
@@ -99,7 +98,8 @@ def test_every_step_can_be_written_for_every_target(target, kind, vendor):
 
 def test_the_steps_and_the_binding_need_only_the_standard_library():
     package_root = str(Path(vramlab.__file__).parents[1])
-    imports = "import vramlab.steps, vramlab.repro.write.runtime"
+    imports = "import vramlab.steps.allocators, vramlab.steps.offloaders, vramlab.steps.driver"
+    imports += ", vramlab.repro.write.runtime"
     imports += ", vramlab.targets.adapters.driver.allocators, vramlab.targets.adapters.pluggable"
     source = f"import sys; sys.path.append({package_root!r}); {imports}"
     subprocess.run([sys.executable, "-I", "-S", "-c", source], check=True)
@@ -213,7 +213,7 @@ def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, ki
 
     in_the_suite = readings(IN_THE_SUITE.format(request=request))
     assert len(in_the_suite) == sum(each["do"] == "expect" for each in plain.steps)
-    assert readings(write_script(plain).source) == in_the_suite
+    assert readings(write_script(plain).text) == in_the_suite
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, ki
     ],
 )
 def test_even_a_script_of_many_kinds_of_step_stays_short(kind, target, most_lines):
-    source = write_script(program(target, "cuda", TOURS[kind](), kind=kind)).source
+    source = write_script(program(target, "cuda", TOURS[kind](), kind=kind)).text
     assert len(source.splitlines()) <= most_lines
 
 
@@ -238,7 +238,7 @@ def test_a_rule_stays_text(run_script):
     rule = 'a """ \\ {b} \n é " pass'
     claim = {"op": "==", "left": 1, "right": 1}
     steps = [START, {"do": "expect", "args": {"claim": claim, "rule": rule}}]
-    source = write_script(program("driver", steps=steps, title=rule, rule=rule)).source
+    source = write_script(program("driver", steps=steps, title=rule, rule=rule)).text
 
     assert source.isascii()
     assert run_script(source).startswith(f"ok: {rule}: ")

@@ -11,6 +11,7 @@ from vramlab.sizes import format_size
 from vramlab.steps.allocators import ALIGNMENT_BYTES, AllocatorSteps, Batch, Block, blocks_of
 from vramlab.steps.common import RESERVE_BYTES, Ballast, Steps, Stream
 
+__tracebackhide__ = True
 GIVEN_TWICE_RULE = "no address is handed out twice"
 
 
@@ -35,7 +36,6 @@ class AllocatorLab(Lab, AllocatorSteps):
         self, size_bytes: int, stream: Stream, *, may_refuse: bool = False
     ) -> Block:
         """Allocate with the cell's device current, judge the answer, and queue a pattern."""
-        __tracebackhide__ = True
         current = self.stand_for(stream.device)
         block = self.allocate(size_bytes, stream, may_refuse=may_refuse)
         self.expect(self.current_device() == current, "allocating keeps the current device")
@@ -48,7 +48,6 @@ class AllocatorLab(Lab, AllocatorSteps):
 
     def free_and_inspect(self, block: Block) -> None:
         """Free with the cell's device current, and see that it still is."""
-        __tracebackhide__ = True
         current = self.stand_for(block.stream.device)
         self.free(block)
         self.expect(self.current_device() == current, "freeing keeps the current device")

@@ -13,14 +13,15 @@ import time
 from ctypes import byref, c_int, c_long, c_void_p
 
 from vramlab.gpu import Driver
+from vramlab.steps.witness import Gates
 
 PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
 
 
-class Gates:
+class PatientGates(Gates):
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        super().__init__(driver)
         self._shut: list[Semaphore | Event] = []
 
     def hold_back(self, stream: int) -> None:

@@ -7,8 +7,9 @@ import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import hypothesis
 from hypothesis.configuration import set_hypothesis_home_dir
@@ -19,8 +20,6 @@ from vramlab.harness.halving import runs_to_drop
 from vramlab.harness.lab import Lab
 from vramlab.harness.machines import MACHINES, Move
 from vramlab.outcomes import NotRun, Unsupported, Violation
-
-__all__ = ["MACHINES", "explore"]
 
 
 class _Found(BaseException):
@@ -82,7 +81,7 @@ class _Search:
 
 
 def explore(
-    machine: Any,
+    kind: str,
     new_lab: Callable[[], Lab],
     seed: int,
     examples: int,
@@ -104,7 +103,7 @@ def explore(
         suppress_health_check=list(hypothesis.HealthCheck),
         phases=[hypothesis.Phase.generate],
     )
-    search = _Search(machine, new_lab, may_fill)
+    search = _Search(MACHINES[kind], new_lab, may_fill)
     factory = hypothesis.seed(seed)(lambda: search.next_machine())
     try:
         with _scratch_home(), _without_local_constants():
@@ -127,20 +126,11 @@ def _scratch_home() -> Iterator[None]:
             set_hypothesis_home_dir(None)
 
 
-@contextmanager
-def _without_local_constants() -> Iterator[None]:
+def _without_local_constants() -> AbstractContextManager[object]:
     """Hypothesis draws numbers from the source of whatever is imported outside site-packages.
 
     That takes longer than a quick run, and a seed would mean something else in each installation.
-    It has no setting for this, so a version without the function below is left as it is.
+    It has no setting for this, and a version without the function below is none the worse.
     """
-    providers: Any = sys.modules.get("hypothesis.internal.conjecture.providers")
-    original = getattr(providers, "is_local_module_file", None)
-    if original is None:
-        yield
-        return
-    providers.is_local_module_file = lambda path: False
-    try:
-        yield
-    finally:
-        providers.is_local_module_file = original
+    providers = sys.modules.get("hypothesis.internal.conjecture.providers", hypothesis)
+    return mock.patch.object(providers, "is_local_module_file", return_value=False, create=True)

@@ -6,15 +6,15 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vramlab import gpu
 from vramlab.gpu.errors import DeviceError
-from vramlab.harness.gates import Gates
+from vramlab.harness.gates import PatientGates
 from vramlab.harness.recording import StepLog
-from vramlab.harness.witness import LATE_RETURN_S, ThoroughWitness
+from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun, Unsupported, Violation
 from vramlab.sizes import format_size
 from vramlab.steps.claims import Claim, Reading
@@ -22,6 +22,7 @@ from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream
 from vramlab.steps.declaration import DECLARATIONS, Trait, step
 from vramlab.virtual.control import Control
 
+__tracebackhide__ = True
 RACE_RULE = "all use of memory is ordered"
 # The ledger's entries for all that a target can leave behind, device bytes apart.
 DRIVER_OBJECTS = ("allocations", "handles", "address_ranges", "streams", "events", "pinned_bytes")
@@ -46,7 +47,7 @@ class Lab(StepLog, Steps):
     """One case's view of the machine and of one target. Close it when the case is over."""
 
     witness: ThoroughWitness
-    gates: Gates
+    gates: PatientGates
     used_devices: list[int]
 
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
@@ -55,16 +56,14 @@ class Lab(StepLog, Steps):
         self.driver = gpu.load(conditions.vendor)
         self.devices = range(self.driver.device_count())
         self.witness = ThoroughWitness(
-            self.driver,
-            exclusive=conditions.exclusive,
-            late_s=0 if conditions.exact else LATE_RETURN_S,
+            self.driver, exclusive=conditions.exclusive, exact=conditions.exact
         )
         self.spoiled = False  # set by `close` if no later case can trust this process
         self.closing_error: Exception | None = None
         self.samples: list[tuple[float, int]] | None = None  # (time, bytes used), if wanted
         self._open_target = open_target
         self.target = None
-        self.gates = Gates(self.driver)
+        self.gates = PatientGates(self.driver)
         self.used_devices = []
         self._stream_numbers: dict[int, Iterator[int]] = defaultdict(itertools.count)
         if conditions.exact:
@@ -99,6 +98,10 @@ class Lab(StepLog, Steps):
         self.synchronize()
         self.trim()
 
+    def expect_no_more_than(self, held: Mapping[str, Reading], rule: str) -> None:
+        for entry, before in held.items():
+            self.expect(self.ledger(entry) <= before, rule)
+
     def expect_no_trend(
         self, device: int, cycle: Callable[[], object], times: int, rule: str
     ) -> None:
@@ -106,7 +109,6 @@ class Lab(StepLog, Steps):
 
         So does a deep cache that is still filling. If the card has room, it gets time to fill.
         """
-        __tracebackhide__ = True
 
         def run(stretches: int) -> None:
             for _ in self.rounds(stretches * times):
@@ -138,7 +140,6 @@ class Lab(StepLog, Steps):
 
     @step(Trait.INERT)
     def expect(self, claim: Claim, rule: str) -> None:
-        __tracebackhide__ = True
         if not claim.holds:
             raise Violation(rule, claim.expected, claim.observed)
 
@@ -157,7 +158,7 @@ class Lab(StepLog, Steps):
 
     def close(self) -> None:
         """Give everything back, as far as the target and the driver still allow."""
-        self._stop_threads()
+        self._stop_recording()
         if self.conditions.exact:
             self.control.clear_injection()
         chores = [self._drain, self._return_holdings, self._drain, self.trim]
@@ -165,14 +166,13 @@ class Lab(StepLog, Steps):
         chores += [self.target.close] if self.offers("close") else []
         for chore in [*chores, self._drain]:
             try:
-                self._unrecorded(chore)
+                chore()
             except Exception as error:
                 self.spoiled = True
                 self.closing_error = self.closing_error or error
         self.target = None
 
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        __tracebackhide__ = True
         traits = DECLARATIONS[name].traits
         if Trait.EXACT in traits and not self.conditions.exact:
             raise Unsupported("needs the virtual driver's ledger or injected failures")

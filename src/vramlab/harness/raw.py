@@ -15,18 +15,19 @@ from vramlab.gpu.errors import NOT_SUPPORTED
 from vramlab.gpu.functions import FUNCTIONS, NAMES, symbol_of
 from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported, Violation
-from vramlab.steps.claims import Reading
+from vramlab.steps.claims import Reading, Unit
 from vramlab.steps.declaration import step
 from vramlab.steps.driver import DriverSteps
 
+__tracebackhide__ = True
 OUT_POINTER, OUT_SIZE, OUT_INT = {"out": "pointer"}, {"out": "size"}, {"out": "int"}
 
 Argument = Reading | int | dict[str, str] | None
 
-_OUT_TYPES: dict[str, Callable[[], Any]] = {
-    "pointer": ctypes.c_uint64,
-    "size": ctypes.c_size_t,
-    "int": ctypes.c_int,
+_OUTPUTS: dict[str, tuple[Any, Unit]] = {
+    "pointer": (ctypes.c_uint64, "address"),
+    "size": (ctypes.c_size_t, "bytes"),
+    "int": (ctypes.c_int, "count"),
 }
 
 
@@ -51,16 +52,13 @@ class DriverLab(Lab, DriverSteps):
     # Not steps: `call`, by a name that serves for both vendors
 
     def do(self, name: str, *arguments: Argument) -> Status:
-        __tracebackhide__ = True
         return self.call(self._symbol(name), arguments)
 
     def get(self, name: str, *arguments: Argument, out: dict[str, str] = OUT_POINTER) -> Reading:
         """Make a call whose first argument receives the result."""
-        __tracebackhide__ = True
         return self.output(self.do(name, out, *arguments))
 
     def attempt(self, name: str, *arguments: Argument) -> Status:
-        __tracebackhide__ = True
         return self.call(self._symbol(name), arguments, may_fail=True)
 
     # Steps
@@ -69,15 +67,11 @@ class DriverLab(Lab, DriverSteps):
     def call(
         self, function: str, arguments: Sequence[Argument], *, may_fail: bool = False
     ) -> Status:
-        __tracebackhide__ = True
         # Steps come from a file that anyone may have edited, so no other symbol is reachable.
         if function not in NAMES or symbol_of(NAMES[function], self.vendor) != function:
             raise NotRun(f"{function!r} is not one of the {self.vendor} calls that tests make")
-        variables = {
-            place: _OUT_TYPES[argument["out"]]()
-            for place, argument in enumerate(arguments)
-            if isinstance(argument, dict)
-        }
+        outs = {p: _OUTPUTS[a["out"]] for p, a in enumerate(arguments) if isinstance(a, dict)}
+        variables = {place: ctype() for place, (ctype, _) in outs.items()}
         words = [
             ctypes.addressof(variables[place]) if isinstance(given, dict) else int(given or 0)
             for place, given in enumerate(arguments)
@@ -91,7 +85,7 @@ class DriverLab(Lab, DriverSteps):
             words[place] = variable.value
         if code == 0:
             self._keep_books(NAMES[function], words)
-        outputs = [_reading(words[place], arguments[place]) for place in variables]
+        outputs = [Reading(words[place], unit) for place, (_, unit) in outs.items()]
         return Status(code, function, outputs)
 
     @step()
@@ -131,9 +125,3 @@ class DriverLab(Lab, DriverSteps):
         while self._owed:
             undo, words, _ = self._owed.pop()
             self.spoiled |= self._invoke(self._symbol(undo), words) != 0
-
-
-def _reading(value: int, out: Argument) -> Reading:
-    if out == OUT_INT:
-        return Reading(value)
-    return Reading(value, "bytes" if out == OUT_SIZE else "address")

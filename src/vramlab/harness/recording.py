@@ -23,6 +23,7 @@ from vramlab.outcomes import NotRun, Unsupported, Violation
 from vramlab.steps.claims import OPERATORS, Claim, Reading, StepResult
 from vramlab.steps.declaration import DECLARATIONS
 
+__tracebackhide__ = True
 Step = dict[str, Any]
 
 
@@ -86,19 +87,15 @@ class StepLog:
 
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Take a step, on the thread that it belongs to."""
-        __tracebackhide__ = True
-        return self._unrecorded(action, self, **arguments)
-
-    def _unrecorded(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
         self._place.in_step = True
         try:
-            return action(*args, **kwargs)
+            return action(self, **arguments)
         finally:
             self._place.in_step = False
 
-    def _stop_threads(self) -> None:
-        self._place.executor = None
+    def _stop_recording(self) -> None:
+        """From here on a step is a plain call, on the caller's thread."""
+        self._place.in_step = True
         while self._threads:
             self._threads.popitem()[1].shutdown()
 
@@ -113,7 +110,6 @@ def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def recorded(self: StepLog, /, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
         if self._place.in_step:
             return method(self, *args, **kwargs)
         record, executor = self._place.record, self._place.executor

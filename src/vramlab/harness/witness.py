@@ -1,7 +1,6 @@
-"""What the driver and SMI say that this process holds, whatever the target's books say."""
+"""The suite's witness, which allows for other users of the card and for readings that move."""
 
 import os
-import time
 from collections import deque
 
 import psutil
@@ -9,25 +8,26 @@ import psutil
 from vramlab.gpu import Driver
 from vramlab.gpu.smi import CardReading, open_smi
 from vramlab.outcomes import NotRun
+from vramlab.steps.witness import Witness
 
-LATE_RETURN_S = 1.0
 _STEADY_READINGS = 4
 _MOST_READINGS = 200
 
 
-class ThoroughWitness:
-    def __init__(self, driver: Driver, *, exclusive: bool | None, late_s: float) -> None:
-        self._driver = driver
+class ThoroughWitness(Witness):
+    def __init__(self, driver: Driver, *, exclusive: bool | None, exact: bool = False) -> None:
+        super().__init__(driver)
         self._exclusive = exclusive
-        self._late_s = late_s
+        if exact:
+            self._late_s = 0
         self.may_have_seen_neighbour = False
 
     @classmethod
-    def for_card(cls, driver: Driver, device: int, *, late_s: float) -> "ThoroughWitness":
+    def for_card(cls, driver: Driver, device: int) -> "ThoroughWitness":
         """For a process that already has a context there, and holds no lease."""
         card = open_smi(driver.vendor).card(driver.pci_address(device))
         shared = card.drives_display or len(card.processes or ()) > 1
-        return cls(driver, exclusive=False if shared else None, late_s=late_s)
+        return cls(driver, exclusive=False if shared else None)
 
     def reading_bytes(self, device: int) -> int:
         if self._exclusive is False:
@@ -36,8 +36,7 @@ class ThoroughWitness:
                 raise NotRun("the card is shared, and SMI does not give this process's own memory")
             return own_bytes
         self.may_have_seen_neighbour |= self._exclusive is None
-        free_bytes, total_bytes = self._driver.memory_info(device)
-        return total_bytes - free_bytes
+        return super().reading_bytes(device)
 
     def settled_bytes(self, device: int) -> int:
         """A reading that has stopped moving."""
@@ -48,13 +47,6 @@ class ThoroughWitness:
             if latest.count(latest[0]) == _STEADY_READINGS:
                 return latest[0]
         raise NotRun(f"memory use on device {device} keeps moving while this process is idle")
-
-    def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
-        used_bytes = self.settled_bytes(device)
-        deadline_s = time.monotonic() + self._late_s
-        while used_bytes > hoped_bytes and time.monotonic() < deadline_s:
-            used_bytes = self.settled_bytes(device)
-        return used_bytes
 
     def smi_bytes(self, device: int) -> int:
         used_bytes = self.card(device).used_bytes

@@ -105,7 +105,7 @@ class _Investigation:
                     self._add_c_file(self._program(steps), None)
                 return
             twin = self._twin(bench)
-            twin = twin and stack.enter_context(twin)
+            twin = twin and stack.enter_context(contextlib.closing(twin))
             examination = Examination(evidence, self._kind, bench, twin)
             confirmed = examination.confirm(steps)
             if isinstance(confirmed, Trial):
@@ -123,7 +123,8 @@ class _Investigation:
             raise CannotRunError(lack)
         machine, is_found = self._evidence.machine, self._cell.machine is None
         if machine and not (is_found and launch.active()):
-            return benches.virtual_bench(machine, self._cell, self._spec, exact=not is_found)
+            bench = benches.virtual_bench(machine, self._cell, self._spec, exact=not is_found)
+            return contextlib.closing(bench)
         if not is_found:
             raise CannotRunError(f"the run does not describe its machine {self._cell.machine}")
         return self._leased_bench(benches.risk_to_others(self._kind, steps))
@@ -214,10 +215,9 @@ class _Investigation:
 
     def _source(self, program: Program) -> Proof:
         try:
-            script = write_script(program)
+            return write_script(program)
         except (KeyError, TypeError, ValueError) as error:  # steps that no replay has vouched for
             raise InexpressibleError(f"a step has the wrong arguments ({error!r})") from error
-        return Proof(script.source, needs_virtual=script.needs_virtual)
 
     def _script_environment(self, bench: Bench) -> dict[str, str]:
         environment = dict(bench.environment)

@@ -2,42 +2,18 @@
 
 import gc
 from collections.abc import Iterable
-from typing import Any, Protocol, SupportsInt
+from typing import Any, SupportsInt
 
 from vramlab.gpu import Driver, InvalidValue, host
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import GiB, MiB, format_size
 from vramlab.steps.claims import Reading, StepResult
 from vramlab.steps.declaration import Trait, step
+from vramlab.steps.witness import Gates, Witness
 from vramlab.virtual.control import FINDINGS, LEDGER, Control
 
 DRIVER_SLACK_BYTES = 4 * MiB  # a driver takes a granule or two for its own tables as it goes
 RESERVE_BYTES = 64 * MiB  # ballast never takes the last of a card
-
-
-class Witness(Protocol):
-    """Says what the process holds. The suite has a thorough one, and a script a plain one."""
-
-    def reading_bytes(self, device: int) -> int:
-        """The device's memory in use, without waiting for anything."""
-
-    def settled_bytes(self, device: int) -> int:
-        """The same once its work has ended."""
-
-    def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
-        """The same, with time to fall to `hoped_bytes`: ROCm gives memory back late."""
-
-    def smi_bytes(self, device: int) -> int: ...
-
-    def resident_bytes(self) -> int: ...
-
-    def available_host_bytes(self) -> int: ...
-
-
-class Gates(Protocol):
-    """The suite's open when the test waits for everything, and a script's after a fixed time."""
-
-    def hold_back(self, stream: int) -> None: ...
 
 
 class Stream(StepResult):

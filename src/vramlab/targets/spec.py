@@ -60,12 +60,12 @@ class TargetSpec:
         return "torch" in self.packages or self.kind is None or bool(self.arguments)
 
     def version(self) -> str | None:
-        return self.subject and _installed_version(self.subject)
+        return self.subject and installed_version(self.subject)
 
     def missing(self) -> str | None:
         """Why the target is not installed, if it is not."""
         for package in self.packages:
-            if _installed_version(package) is None:
+            if installed_version(package) is None:
                 return f"{self.name} needs {package}: pip install {package}"
         return None
 
@@ -126,7 +126,7 @@ def _kind_of(target: object) -> Kind | None:
     return "allocator" if hasattr(target, "allocate") and hasattr(target, "free") else None
 
 
-def _installed_version(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

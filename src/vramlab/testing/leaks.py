@@ -8,7 +8,7 @@ from typing import Any
 
 from vramlab.errors import CannotRunError
 from vramlab.gpu import Driver
-from vramlab.harness.witness import LATE_RETURN_S, ThoroughWitness
+from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun
 from vramlab.sizes import format_size
 from vramlab.steps.common import DRIVER_SLACK_BYTES
@@ -63,7 +63,7 @@ class LeakCheck:
     def _read_cards(self) -> dict[str, int]:
         held = {}
         for device in self._devices:
-            witness = ThoroughWitness.for_card(self._driver, device, late_s=LATE_RETURN_S)
+            witness = ThoroughWitness.for_card(self._driver, device)
             hoped_bytes = self._before.get(_on(device), sys.maxsize) + DRIVER_SLACK_BYTES
             try:
                 held[_on(device)] = witness.lowest_bytes(device, hoped_bytes)

@@ -10,9 +10,9 @@ from pathlib import Path
 from vramlab.diagnose.replay.trace import DeviceTrace
 from vramlab.errors import CannotRunError, CommandError, UsageError
 from vramlab.runner.execute.processes import describe_status, process_tree
-from vramlab.runner.plan.discovery import without_masks
+from vramlab.runner.plan.discovery import target_environment
 from vramlab.targets.spec import TargetSpec
-from vramlab.virtual import launch, pytorch
+from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine
 
 
@@ -52,10 +52,7 @@ def refusal(spec: TargetSpec, machine: Machine) -> CommandError | None:
 
 def run_job(job: Job) -> list[Footprint | CommandError]:
     """For each trace, its figures or what the target did in place of finishing it."""
-    environment = launch.environment(job.machine, base=without_masks(os.environ))
-    if job.spec.uses_torch:
-        environment = pytorch.environment(environment)
-    environment |= job.spec.environment
+    environment = target_environment(job.spec, os.environ, job.machine)
     with tempfile.TemporaryDirectory(prefix="vramlab-replay-") as name:
         folder = Path(name)
         (folder / "job").write_bytes(pickle.dumps(job))

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
@@ -22,14 +21,6 @@ _THREADED_REPEATS = 3
 _MOST_OMISSIONS = 12
 
 
-@dataclass(frozen=True)
-class _Judge:
-    """A sound target on some bench. Steps that it fails ask for what nobody promised."""
-
-    bench: Bench
-    target: str
-
-
 class Examination:
     """`twin` is a virtual machine with a sound driver. It is `bench` if that is one already."""
 
@@ -41,12 +32,13 @@ class Examination:
         # A loop is one step, and may last as long as the test did.
         test_s = 0 if evidence.rule == HANG_RULE else evidence.case.duration_s
         self._limit_s = HANG_LIMIT_S + 3 * test_s
-        self._judges: list[_Judge] = []
+        # A sound target for each bench. Steps that one fails ask for what nobody promised.
+        self._judges: dict[Bench, str] = {}
 
     @property
     def sound_target(self) -> str | None:
         """One that passes on the case's own GPUs."""
-        return next((judge.target for judge in self._judges if judge.bench is self._bench), None)
+        return self._judges.get(self._bench)
 
     def confirm(self, steps: list[Step]) -> list[Step] | Trial:
         """The steps as far as the failure, or else what became of them in a fresh process."""
@@ -64,7 +56,7 @@ class Examination:
         for bench in dict.fromkeys(filter(None, (self._twin, self._bench))):
             sound = (name for name in self._sound_names(bench) if self._passes(bench, name, steps))
             if target := next(sound, None):
-                self._judges.append(_Judge(bench, target))
+                self._judges[bench] = target
         evidence = self._evidence
         if self.sound_target:
             evidence.passes_with.append(f"the target {self.sound_target}, on the same GPUs")
@@ -84,7 +76,7 @@ class Examination:
         def shows(candidate: list[Step]) -> bool:
             # Judges first, so that steps that make no sense meet virtual GPUs before real ones.
             return (
-                all(self._passes(judge.bench, judge.target, candidate) for judge in self._judges)
+                self._is_sensible(candidate)
                 and all(self._fails_last(candidate) for _ in range(_repeats(candidate)))
                 and (control is None or bool(self._makes_it_pass(control, candidate)))
             )
@@ -144,9 +136,7 @@ class Examination:
         return [self._target] if self.is_the_driver else [*others, self._target]
 
     def _is_sensible(self, steps: list[Step] | None) -> bool:
-        return bool(steps) and all(
-            self._passes(j.bench, j.target, steps or []) for j in self._judges
-        )
+        return bool(steps) and all(self._passes(*j, steps or []) for j in self._judges.items())
 
     def _makes_it_pass(self, switch: Switch, steps: list[Step]) -> bool | None:
         """None if the switch changes nothing in these steps."""

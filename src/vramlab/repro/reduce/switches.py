@@ -4,8 +4,10 @@ Each marks the steps with its control (see record.py). One that changes nothing 
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vramlab.repro import record
@@ -111,8 +113,4 @@ def omissions(steps: list[Step]) -> Iterator[Switch]:
     for step in reversed(leaves[1:-1]):
         if step.get("as") not in used and step["do"] not in ("expect", "switch_thread", "output"):
             name = step["args"].get("function", step["do"])
-            yield Switch(f"one `{name}` is left out", _without(_is(step)))
-
-
-def _is(step: Step) -> Callable[[Step], bool]:
-    return lambda other: other is step
+            yield Switch(f"one `{name}` is left out", _without(partial(operator.is_, step)))

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import pydantic
 
@@ -28,7 +28,7 @@ from vramlab.runner.plan.planning import has_company
 from vramlab.sizes import GiB
 from vramlab.steps.declaration import Trait
 from vramlab.targets.spec import TargetSpec
-from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
+from vramlab.virtual import DEFAULT_MACHINES, launch
 from vramlab.virtual.machines import Machine, load_machine
 
 _MOST_OUTPUT_BYTES = 20_000
@@ -52,7 +52,7 @@ class Exit:
 
 
 class Bench:
-    """Use it in a `with` block, at whose end no process of it is left."""
+    """Once it is closed, no process of it is left."""
 
     def __init__(
         self,
@@ -65,10 +65,7 @@ class Bench:
         self.conditions = conditions
         self._server: subprocess.Popen[str] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._server is not None:
             with contextlib.suppress(OSError), self._server:
                 self._server.kill()
@@ -148,14 +145,12 @@ def sound_twin(cell: Cell, machine: Machine | None) -> Machine:
 def virtual_bench(machine: Machine, cell: Cell, spec: TargetSpec, *, exact: bool = True) -> Bench:
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
-    base = discovery.without_masks(os.environ) | dict(spec.environment)
-    environment = launch.environment(
-        machine, devices=cell.devices, platform=cell.platform, base=base
-    )
+    where = {"devices": cell.devices, "platform": cell.platform}
+    environment = discovery.target_environment(spec, os.environ, machine, **where)
     exclusive = not has_company(machine, cell.devices)
     conditions = Conditions(vendor=cell.vendor, exact=exact, exclusive=exclusive)
     library = launch.library_dir(cell.vendor) / LINUX_NAMES[cell.vendor][0]
-    return Bench(pytorch.environment(environment), conditions, str(library))
+    return Bench(environment, conditions, str(library))
 
 
 @contextlib.contextmanager
@@ -172,11 +167,9 @@ def leased_bench(case: Case, spec: TargetSpec, on_wait: Callable[[], None]) -> I
     with leases.CardLeases(threading.Event(), on_wait).lease(cards, cell.devices) as devices:
         mask = discovery.visibility(cell.vendor, devices)
         exclusive = discovery.exclusive(discovery.discover(cell.vendor, os.environ | mask).cards)
-        environment = os.environ | dict(spec.environment) | mask
-        if found.virtual and spec.uses_torch:
-            environment = pytorch.environment(environment)
+        environment = discovery.target_environment(spec, os.environ | mask, None)
         conditions = Conditions(vendor=cell.vendor, exact=False, exclusive=exclusive)
-        with Bench(environment, conditions, found.driver_path) as bench:
+        with contextlib.closing(Bench(environment, conditions, found.driver_path)) as bench:
             yield bench
 
 

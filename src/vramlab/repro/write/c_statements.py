@@ -2,14 +2,14 @@
 
 import itertools
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from vramlab.gpu.functions import FUNCTIONS, NAMES, c_type
 from vramlab.repro import record
 from vramlab.repro.record import Step
-from vramlab.repro.write.values import Expressions, InexpressibleError
+from vramlab.repro.write.values import Expressions, InexpressibleError, Variables
 
 _NUMBERS = {"int", "size_t", "long long", "CUdeviceptr", "CUmemGenericAllocationHandle"}
 _OPEN_OUTPUTS = {"pointer": "address", "size": "size", "int": "int"}
@@ -48,15 +48,14 @@ class CStatements:
         self.declarations: list[str] = []
         self.thread_functions: list[str] = []
         self._steps, self._vendor, self._rule = steps, vendor, rule
-        self._variables: dict[str, tuple[str, str]] = {}  # by handle: its name and its type
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._variables: Variables[tuple[str, str]] = Variables()  # each a name and a type
         leaves = record.leaves(steps)
         self._uses = Counter(name for step in leaves for name in record.references(step["args"]))
         self._outputs = record.outputs(steps)
         self._failing = (
             [] if rule in record.claimed_rules(steps[-1:]) else record.leaves(steps[-1:])
         )
-        self._natural = _CExpressions(lambda handle: self._variable(handle)[0])
+        self._natural = _CExpressions(lambda handle: self._variables[handle][0])
         self._numeric = _CExpressions(self._as_number)
 
     def main(self) -> list[str]:
@@ -89,7 +88,7 @@ class CStatements:
         args, number = step.get("args", {}), self._numeric.write
         match step["do"]:
             case "rounds":
-                counter = self._fresh_name("round")
+                counter = self._variables.fresh_name("round")
                 loop = f"for (int {counter} = 0; {counter} < {step['times']}; {counter}++) {{"
                 return [loop, *indented(self._block(step["steps"])), "}"]
             case "start" | "set_device":
@@ -168,15 +167,15 @@ class CStatements:
         """The type that a value has if it is written without a cast."""
         match value:
             case {"ref": handle}:
-                return self._variable(handle)[1]
+                return self._variables[handle][1]
             case {"op": "+" | "-", "left": left, "right": right}:
-                types = {self._variable(handle)[1] for handle in record.references(right)}
+                types = {self._variables[handle][1] for handle in record.references(right)}
                 if self._natural_type(left) == "char*" and types <= _NUMBERS:
                     return "char*"
         return _NUMBER
 
     def _as_number(self, handle: str) -> str:
-        name, type_name = self._variable(handle)
+        name, type_name = self._variables[handle]
         return name if type_name in _NUMBERS else f"(intptr_t){name}"
 
     def _assigned(self, step: Step, stem: str, type_name: str, expression: str) -> str:
@@ -186,18 +185,10 @@ class CStatements:
         return f"{self._declare(stem, type_name, [handle])} = {expression};"
 
     def _declare(self, stem: str, type_name: str, handles: list[str]) -> str:
-        name = self._fresh_name(stem)
+        name = self._variables.fresh_name(stem)
         self.declarations.append(f"static {type_name} {name};")
         self._variables |= dict.fromkeys(handles, (name, type_name))
         return name
-
-    def _fresh_name(self, stem: str) -> str:
-        return f"{stem}{next(self._numbers[stem])}"
-
-    def _variable(self, handle: str) -> tuple[str, str]:
-        if handle not in self._variables:
-            raise InexpressibleError(f"a step uses {handle!r}, which no earlier step made")
-        return self._variables[handle]
 
 
 def _by_thread(steps: list[Step]) -> Iterator[tuple[Any, list[Step]]]:

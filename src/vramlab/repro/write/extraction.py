@@ -62,7 +62,8 @@ class Extraction:
 
     def write(self, source: str) -> str:
         """A script's own code, in which `lab` is the lab. What it uses is added to the rest."""
-        module = Module("", source, names_from=self._cast.runtime)
+        module = Module("", source)
+        module.find = self._cast.runtime.find
         scope = _Scope(module, own=sources.local_names(*module.body))
         return self._spliced(module.body, (0, len(source)), scope)
 
@@ -93,10 +94,8 @@ class Extraction:
                 return self._write(value, scope)
             case ast.Call(func=ast.Attribute(attr="__init__")) if scope.role:
                 return _NO_VALUE  # every ancestor's is in the set-up
-            case ast.Call(func=ast.Name(id="hasattr"), args=[owner, key]) if self._role(
-                owner, scope
-            ):
-                return f"hasattr({self._role(owner, scope)}, {self._write(key, scope)})"
+            case ast.Call(func=ast.Name(id="hasattr"), args=[it, key]) if self._role(it, scope):
+                return f"hasattr({self._role(it, scope)}, {self._write(key, scope)})"
             case ast.Call() if any(self._role(each, scope) for each in sources.operands(node)):
                 return self._call(node, scope)
             case ast.IfExp(test=ast.Name(id=name)) if scope.arguments.get(name) == "False":
@@ -236,10 +235,9 @@ class Extraction:
         owner, node, scope = role or found.module.name, found.node, _Scope(found.module, role)
         if (key := f"{owner}.{found.name}") not in self._names:
             name = self._choose_name(owner, found.name)
+            decorators = [self._write(each, scope) for each in sources.decorators(node)]
             if isinstance(node, ast.FunctionDef):
-                kept = [each for each in node.decorator_list if isinstance(each, ast.Name)]
-                text = "".join(f"@{self._write(each, scope)}\n" for each in kept)
-                text += _dedented(self._function(node, name, scope), node.col_offset)
+                text = _dedented(self._function(node, name, scope), node.col_offset)
             elif isinstance(node, ast.ClassDef):
                 bases = ", ".join(filter(None, (self._write(base, scope) for base in node.bases)))
                 span = found.module.span(node.body[0])[0], found.module.span(node)[1]
@@ -249,6 +247,7 @@ class Extraction:
                 assert isinstance(node, ast.Assign | ast.AnnAssign)
                 assert node.value is not None
                 text = f"{name} = {self._write(node.value, scope)}"
+            text = "".join(f"@{each}\n" for each in decorators) + text
             self.definitions.append(text + found.module.comment_after(node))
         return self._unshadowed(key, user)
 

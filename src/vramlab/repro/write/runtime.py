@@ -1,8 +1,4 @@
-"""What a script has in place of the harness. Like the steps, it is copied as far as it is used.
-
-The witness, the gates and the calls are plainer than the suite's on purpose: a script has the card
-to itself, and has to be read by someone who has never seen vramlab.
-"""
+"""What a script has in place of the harness. Like the steps, it is copied as far as used."""
 
 import faulthandler
 import os
@@ -10,7 +6,6 @@ import pkgutil
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,18 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from ctypes import CDLL, byref, c_int, c_uint64
 from operator import eq, ge, le, ne
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from vramlab.gpu import Driver
-from vramlab.gpu.smi_binding import AmdSmi, Nvml
 from vramlab.sizes import GiB, KiB, MiB
 from vramlab.steps.claims import count
 from vramlab.targets import Setup
 
-# Only the statements that script.py and statements.py write use these.
-__all__ = ["GiB", "KiB", "MiB", "SimpleNamespace", "c_int", "count", "pkgutil", "suppress"]
+# For the statements that script.py and statements.py write.
+__all__ = ["GiB", "KiB", "MiB", "SimpleNamespace", "c_int", "count", "os", "pkgutil", "suppress"]
 
 CONTROL = "--control" in sys.argv
 threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(max_workers=1))
@@ -113,48 +105,6 @@ class BareCalls(PlainCalls):
     def check(self, name: str, *args: Any) -> None:
         if code := self.attempt(name, *args):
             raise (MemoryError if code == 2 else RuntimeError)(f"{name} returned {code}")
-
-
-class PlainWitness:
-    driver: Driver
-    smi_binding: Nvml | AmdSmi
-
-    def reading_bytes(self, device: int) -> int:
-        """By the driver's account, which includes other processes: keep them off the card."""
-        free_bytes, total_bytes = self.driver.memory_info(device)
-        return total_bytes - free_bytes
-
-    def settled_bytes(self, device: int) -> int:
-        self.driver.synchronize(device)
-        return self.reading_bytes(device)
-
-    def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
-        deadline_s = time.monotonic() + 1  # ROCm gives memory back late
-        while self.settled_bytes(device) > hoped_bytes and time.monotonic() < deadline_s:
-            time.sleep(0.05)
-        return self.settled_bytes(device)
-
-    def smi_bytes(self, device: int) -> int:
-        return self.smi_binding.used_bytes(self.driver.pci_address(device))
-
-    def resident_bytes(self) -> int:
-        statm = Path("/proc/self/statm").read_text()  # Linux only
-        return int(statm.split()[1]) * os.sysconf("SC_PAGESIZE")
-
-    def available_host_bytes(self) -> int:
-        if os.name == "nt":
-            CDLL("kernel32").GlobalMemoryStatusEx(memory := (c_uint64 * 8)(64))
-            return int(memory[2])
-        meminfo = Path("/proc/meminfo").read_text()
-        return int(meminfo.partition("MemAvailable:")[2].split()[0]) * 1024
-
-
-class PlainGates:
-    driver: Driver
-
-    def hold_back(self, stream: int) -> None:
-        pause = (CDLL("kernel32").Sleep, 300) if os.name == "nt" else (CDLL(None).usleep, 300_000)
-        self.driver.calls.check("call_on_stream", stream, *pause)  # for 0.3 s
 
 
 class ForeignTarget:

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 
 from vramlab.gpu import DRIVERS
 from vramlab.gpu.smi_binding import AmdSmi, Nvml
+from vramlab.harness import LABS
 from vramlab.harness.allocators import GIVEN_TWICE_RULE
 from vramlab.repro import record
+from vramlab.repro.evidence import Proof
 from vramlab.repro.record import Step
 from vramlab.repro.write import runtime
 from vramlab.repro.write.extraction import Cast, Extraction
 from vramlab.repro.write.sources import Import, Lineage, lineage, read_module
 from vramlab.repro.write.statements import TARGET_SET_UP, Statements
 from vramlab.repro.write.values import quoted
-from vramlab.steps import BY_KIND
 from vramlab.steps.declaration import DECLARATIONS
+from vramlab.steps.witness import Gates, Witness
 from vramlab.targets.adapters.driver.allocators import PlainDriver
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual.control import Control
@@ -57,6 +59,11 @@ class Program:
     control_target: str | None = None
     hip_major: int = 7
 
+    @property
+    def steps_class(self) -> type:
+        """The lab, without what the harness adds to it."""
+        return LABS[self.kind].__bases__[-1]
+
     def heading(self) -> list[str]:
         control = f" --control passes: {self.control}." if self.control else ""
         statuses = (
@@ -65,17 +72,11 @@ class Program:
         return [*textwrap.wrap(self.title, _WIDTH - 4), "", *textwrap.wrap(statuses, _WIDTH - 4)]
 
 
-@dataclass(frozen=True)
-class Script:
-    source: str
-    needs_virtual: bool
-
-
-def write_script(program: Program) -> Script:
+def write_script(program: Program) -> Proof:
     """Raises InexpressibleError if a step has no form outside vramlab."""
     cast, steps = _cast(program), _made_explicit(program)
     is_plain = cast.classes["plain"][0] in cast.classes["target"]
-    lines = Statements(steps, BY_KIND[program.kind], is_plain=is_plain).lines(program.rule)
+    lines = Statements(steps, program.steps_class, is_plain=is_plain).lines(program.rule)
     if not program.control:
         lines = _NO_CONTROL + lines
     elif program.control_target and not program.spec.is_own:
@@ -105,7 +106,7 @@ def write_script(program: Program) -> Script:
         _with_set_up(body.splitlines(), [*making.splitlines(), *code.set_up("target")]),
     ]
     source = "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph) + "\n"
-    return Script(source, needs_virtual=bool(code.set_up("control")))
+    return Proof(source, needs_virtual=bool(code.set_up("control")))
 
 
 def _cast(program: Program) -> Cast:
@@ -116,9 +117,9 @@ def _cast(program: Program) -> Cast:
         "driver": _lineage(DRIVERS[vendor]),
         "control": _lineage(Control),
         "smi_binding": _lineage(Nvml if vendor == "cuda" else AmdSmi),
-        "witness": _lineage(runtime.PlainWitness),
-        "gates": _lineage(runtime.PlainGates),
-        "lab": _lineage(BY_KIND[program.kind]),
+        "witness": _lineage(Witness),
+        "gates": _lineage(Gates),
+        "lab": _lineage(program.steps_class),
         "plain": _lineage(PlainDriver),
         "target": lineage(spec.factory) if _is_copied(spec) else _lineage(runtime.ForeignTarget),
     }
@@ -133,7 +134,7 @@ def _cast(program: Program) -> Cast:
     if spec.library:
         arguments[0] = f"os.getenv({quoted(LIBRARY_VARIABLE)}, {arguments[0]})"
     methods = {declared.method for declared in DECLARATIONS.values()}
-    functions = [f"lab.{name}" for name in dir(BY_KIND[program.kind]) if name in methods]
+    functions = [f"lab.{name}" for name in dir(program.steps_class) if name in methods]
     functions += ["target.allocate", "target.free"]
     module = read_module(runtime.__name__)
     return Cast(module, vendor, classes, given, {"target": arguments}, _STAND_INS, functions)

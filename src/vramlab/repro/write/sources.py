@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +17,10 @@ class Import(NamedTuple):
 
 
 class Module:
-    def __init__(self, name: str, text: str, names_from: "Module | None" = None) -> None:
+    def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.body = ast.parse(text).body
-        self.find: Callable[[str], Found] = (
-            names_from.find if names_from else functools.cache(self._find)
-        )
+        self.find = functools.cache(self._find)
         self._data = text.encode()  # the parser counts columns in bytes
         self._line_starts = [0, *(found.end() for found in re.finditer(b"\n", self._data))]
 
@@ -122,6 +120,12 @@ def children(node: ast.AST) -> Iterator[ast.stmt | ast.expr]:
 def operands(call: ast.Call) -> list[ast.expr]:
     """A call's positional arguments and, for a method, its object."""
     return [*call.args, call.func.value] if isinstance(call.func, ast.Attribute) else call.args
+
+
+def decorators(node: ast.stmt) -> list[ast.expr]:
+    """Without `step`, which only declares."""
+    every = getattr(node, "decorator_list", [])
+    return [each for each in every if not ast.unparse(each).startswith("step(")]
 
 
 def code(function: ast.FunctionDef) -> list[ast.stmt]:

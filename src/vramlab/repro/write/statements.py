@@ -2,15 +2,14 @@
 
 import inspect
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from typing import Any
 
 from vramlab.gpu.functions import FUNCTIONS, NAMES
 from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
 from vramlab.repro.record import CRASH_RULE, HANG_LIMIT_S, HANG_RULE, Step
-from vramlab.repro.write.values import Expressions, InexpressibleError, quoted
+from vramlab.repro.write.values import Expressions, InexpressibleError, Variables, quoted
 from vramlab.steps.declaration import DECLARATIONS, Trait
 
 TARGET_SET_UP = "pass  # the target's set-up goes here"
@@ -30,9 +29,8 @@ class Statements:
     def __init__(self, steps: list[Step], lab_class: type, *, is_plain: bool) -> None:
         """`is_plain` says that the target only passes each request on to the driver."""
         self._steps, self._lab_class = steps, lab_class
-        self._values = Expressions(self._name_of)
-        self._names: dict[str, str] = {}
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._names: Variables[str] = Variables()
+        self._values = Expressions(self._names.__getitem__)
         self._thread: Any = 0
         leaves = record.leaves(steps)
         self._uses = Counter(name for step in leaves for name in record.references(step["args"]))
@@ -96,7 +94,8 @@ class Statements:
         if self._is_read_at_once(step, following):
             self._names[step["as"]] = expression
             return []
-        return [f"{self._new_name(step['as'])} = {expression}"]
+        self._names[step["as"]] = name = self._names.fresh_name(step["as"].rstrip("0123456789"))
+        return [f"{name} = {expression}"]
 
     def _on_its_thread(self, expression: str) -> str:
         if self._thread == 0:
@@ -120,7 +119,7 @@ class Statements:
                 words.append(self._values.write(value))
                 continue
             stem = "value" if stem in (None, "any", "&int") else stem.removeprefix("&")
-            name = f"{stem}{next(self._numbers[stem])}"
+            name = self._names.fresh_name(stem)
             self._names |= dict.fromkeys(results.pop(0), name if is_assignment else f"{name}.value")
             if is_assignment:
                 target = f"{name} = "
@@ -128,7 +127,7 @@ class Statements:
                 lines.append(f"{name} = {'c_int' if value['out'] == 'int' else 'c_uint64'}()")
                 words.append(f"byref({name})")
         if args.get("may_fail"):
-            self._names[handle] = f"status{next(self._numbers['status'])}"
+            self._names[handle] = self._names.fresh_name("status")
             target = f"{self._names[handle]} = "
         helper = "attempt" if args.get("may_fail") else "get" if is_assignment else "check"
         return [*lines, target + self._on_its_thread(f"lab.calls.{helper}({', '.join(words)})")]
@@ -179,7 +178,7 @@ class Statements:
         if self._is_just_a_device(stream):
             device = self._values.write(self._default_streams[stream])
             return f"{helper}({size}, device={device}, stream=0)"
-        return f"{helper}({size}, {self._name_of(stream)}.device, {self._name_of(stream)}.raw)"
+        return f"{helper}({size}, {self._names[stream]}.device, {self._names[stream]}.raw)"
 
     def _expectation(self, claim: dict[str, Any], rule: str) -> str:
         observed, bound = self._values.write(claim["left"]), self._values.write(claim["right"])
@@ -188,22 +187,11 @@ class Statements:
     def _threads(self, step: Step) -> list[str]:
         lines, names = [], []
         for body in step["threads"]:
-            names.append(f"thread{next(self._numbers['thread'])}")
+            names.append(self._names.fresh_name("thread"))
             lines += ["", f"def {names[-1]}():", *_indented(self._block(body))]
         if "in_turn" in step:
             names.append("in_turn=CONTROL")
         return [*lines, "", f"together({', '.join(names)})"]
-
-    def _new_name(self, handle: str) -> str:
-        """Counted afresh, because reduction leaves gaps."""
-        stem = handle.rstrip("0123456789")
-        self._names[handle] = f"{stem}{next(self._numbers[stem])}"
-        return self._names[handle]
-
-    def _name_of(self, handle: str) -> str:
-        if handle not in self._names:
-            raise InexpressibleError(f"a step uses {handle!r}, which no earlier step made")
-        return self._names[handle]
 
 
 def _can_do_without_blocks(steps: list[Step]) -> bool:

@@ -1,13 +1,15 @@
-"""Recorded values as expressions, in the syntax that Python and C share."""
+"""What the writers of Python and of C share: values as expressions, and names for variables."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from vramlab.sizes import GiB, KiB, MiB
 
 _BINDING = {"==": 1, "!=": 1, "<=": 1, ">=": 1, "+": 2, "-": 2, "*": 3, "%": 3}
 _LOOSEST, _TIGHTEST = 0, 9
+_T = TypeVar("_T")
 
 
 class InexpressibleError(Exception):
@@ -26,6 +28,20 @@ def _number(value: int) -> tuple[str, int]:
             whole = (name, _TIGHTEST) if times == 1 else (f"{times} * {name}", _BINDING["*"])
             return (f"{whole[0]} {'+' if rest > 0 else '-'} 1", _BINDING["+"]) if rest else whole
     return str(value), _TIGHTEST
+
+
+class Variables(dict[str, _T]):
+    """What stands for each handle. Names are counted afresh, because reduction leaves gaps."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def fresh_name(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
+
+    def __missing__(self, handle: str) -> _T:
+        raise InexpressibleError(f"a step uses {handle!r}, which no earlier step made")
 
 
 class Expressions:

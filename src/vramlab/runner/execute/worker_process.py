@@ -16,7 +16,7 @@ from vramlab.errors import UsageError
 from vramlab.results.model import Card
 from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.processes import describe_status, process_tree
-from vramlab.runner.plan.discovery import exclusive, without_masks
+from vramlab.runner.plan.discovery import exclusive, target_environment
 from vramlab.runner.plan.planning import Placement, has_company
 from vramlab.runner.worker.assignment import (
     EXIT_CANNOT_RECORD,
@@ -25,7 +25,6 @@ from vramlab.runner.worker.assignment import (
     EventReader,
     Worker,
 )
-from vramlab.virtual import launch, pytorch
 
 _POLL_S = 0.05
 # A worker ends itself at its time limit. The runner steps in if even that does not happen.
@@ -56,16 +55,9 @@ def pytest_environment(base: Mapping[str, str]) -> dict[str, str]:
 
 
 def placement_environment(placement: Placement) -> dict[str, str]:
-    cell, spec = placement.group.environment, placement.spec
-    environment = pytest_environment(os.environ) | dict(spec.environment)
-    if placement.machine:
-        unmasked = without_masks(environment)
-        environment = launch.environment(
-            placement.machine, devices=cell.devices, platform=cell.platform, base=unmasked
-        )
-    if placement.virtual and spec.uses_torch:
-        environment = pytorch.environment(environment)
-    return environment
+    cell, base = placement.group.environment, pytest_environment(os.environ)
+    where = {"devices": cell.devices, "platform": cell.platform}
+    return target_environment(placement.spec, base, placement.machine, **where)
 
 
 def placed_worker(worker: Worker, placement: Placement, cards: Sequence[Card]) -> Worker:

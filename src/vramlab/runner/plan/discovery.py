@@ -7,11 +7,14 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from vramlab.errors import refusing
 from vramlab.gpu import host
 from vramlab.results.model import Card, Gpus
-from vramlab.virtual import launch
+from vramlab.targets.spec import TargetSpec
+from vramlab.virtual import launch, pytorch
+from vramlab.virtual.machines import Machine
 
 PROBE_TIMEOUT_S = 90
 
@@ -87,3 +90,13 @@ def without_masks(environment: Mapping[str, str]) -> dict[str, str]:
     """A mask that was meant for the real cards would hide virtual ones."""
     masks = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
     return {name: value for name, value in environment.items() if name not in masks}
+
+
+def target_environment(
+    spec: TargetSpec, base: Mapping[str, str], machine: Machine | None, **where: Any
+) -> dict[str, str]:
+    """For a process that runs the target, on `machine` or else on the GPUs that this one sees."""
+    child = dict(base) | spec.environment
+    if machine:
+        child = launch.environment(machine, base=without_masks(child), **where)
+    return pytorch.environment(child) if spec.uses_torch else child

@@ -1,7 +1,5 @@
 """What a run records about where it was made."""
 
-import contextlib
-import importlib.metadata
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from vramlab.results.model import Environment, Gpus
 from vramlab.runner.plan.discovery import discover, without_masks
 from vramlab.runner.plan.planning import Placement, RunPlan
+from vramlab.targets.spec import installed_version
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine, load_machine, machine_names
 
@@ -16,11 +15,7 @@ _PACKAGES = ("vramlab", "pytest", "hypothesis", "nvidia-ml-py", "amdsmi", "torch
 
 
 def package_versions() -> dict[str, str]:
-    versions = {}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return versions
+    return {package: version for package in _PACKAGES if (version := installed_version(package))}
 
 
 def describe_environment(plan: RunPlan) -> Environment:

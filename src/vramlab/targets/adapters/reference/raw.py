@@ -20,26 +20,15 @@ class ReferenceAllocator:
     def allocate(self, size_bytes: int, device: int, stream: int) -> int:
         return self.allocator.allocate(size_bytes, device=device, stream=stream)
 
-    def free(self, address: int) -> None:
-        self.allocator.free(address)
-
-    def record_stream(self, address: int, stream: int) -> None:
-        self.allocator.record_stream(address, stream)
-
-    def trim(self) -> None:
-        self.allocator.trim()
-
     def counted_bytes(self, device: int) -> int:
         return self.allocator.stats(device).allocated_bytes
 
     def reserved_bytes(self, device: int) -> int:
         return self.allocator.stats(device).reserved_bytes
 
-    def set_budget(self, device: int, budget_bytes: int) -> None:
-        self.allocator.set_budget(device, budget_bytes)
-
-    def close(self) -> None:
-        self.allocator.close()
+    def __getattr__(self, name: str) -> Any:
+        """`free`, `record_stream`, `trim`, `set_budget` and `close` already fit the protocol."""
+        return getattr(self.allocator, name)
 
 
 class ReferenceModel:
