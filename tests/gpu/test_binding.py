@@ -39,7 +39,8 @@ def test_every_declared_function_exists_and_memory_of_each_kind_works(run_script
 
     called, polled = [], threading.Event()
 
-    def callback():
+    @abi.HostFunction
+    def callback(_):
         polled.wait()  # it starts unasked, and could otherwise be over before the poll
         called.append(ctypes.string_at(pinned, 1))
 
@@ -47,7 +48,7 @@ def test_every_declared_function_exists_and_memory_of_each_kind_works(run_script
     driver.copy(pooled, plain, MiB, stream)
     driver.copy_peer(mapped, 1, pooled, 0, MiB, stream)
     driver.copy(pinned, mapped, MiB, stream)
-    driver.call_on_stream(stream, callback)
+    driver.calls.check("call_on_stream", stream, callback, None)
     driver.record_event(event, stream)
     assert not driver.event_is_done(event)
     polled.set()
@@ -115,3 +116,9 @@ def test_what_smi_cannot_tell_under_wsl_is_none_with_a_reason(run_script, machin
     assert smi.gaps
     """
     assert run_script(PRELUDE + script, machine, platform="wsl") == ""
+
+
+def test_a_device_error_keeps_the_name_that_stored_messages_have():
+    from vramlab.gpu.errors import ERROR_CLASSES
+
+    assert ERROR_CLASSES[700].__name__ == "DeviceFault"

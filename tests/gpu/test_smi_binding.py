@@ -1,11 +1,15 @@
 """The SMI binding, checked against the vendors' own Python packages."""
 
 import ctypes
+import subprocess
+import sys
 
 import pynvml
 import pytest
 
 from vramlab.gpu import smi_binding
+from vramlab.virtual import launch
+from vramlab.virtual.machines import load_machine
 
 PRELUDE = """
     import pytest
@@ -106,3 +110,19 @@ def test_without_its_package_amd_smi_still_gives_memory(run_script):
     assert len(smi.gaps) == 1
     """
     run_script(PRELUDE + script, "mi300x", devices=3)
+
+
+def test_amd_smi_is_found_beside_its_package(tmp_path):
+    package = tmp_path / "amdsmi"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "libamd_smi.so").symlink_to(launch.library_dir("rocm") / "libamd_smi.so")
+    on_machine = launch.environment(load_machine("mi300x"))
+    variables = {
+        "PYTHONPATH": tmp_path,
+        "LD_PRELOAD": launch.core_library(),
+        launch.CONFIG_VARIABLE: on_machine[launch.CONFIG_VARIABLE],
+    }
+    source = "from vramlab.gpu.smi_binding import AmdSmi; print(len(AmdSmi().pci_addresses()))"
+
+    assert subprocess.check_output([sys.executable, "-c", source], env=variables) == b"1\n"

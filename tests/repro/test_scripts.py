@@ -19,6 +19,7 @@ from vramlab.repro.write.values import Expressions, InexpressibleError
 from vramlab.sizes import GiB, KiB, MiB
 from vramlab.steps.declaration import DECLARATIONS
 from vramlab.targets import registry
+from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import launch, pytorch
 from vramlab.virtual.machines import load_machine
 
@@ -50,7 +51,7 @@ def ref(handle):
 
 def every_step(plain):
     """Each step once, with every argument. They are written out, and never taken."""
-    classes = [owner for _, owner in script._cast(plain).classes["target"]]
+    classes = [owner for _, owner in script._parts(plain).classes["target"]]
     methods = {getattr(node, "name", "") for owner in classes for node in owner.body}
     steps = [START]
     for name, declared in DECLARATIONS.items():
@@ -227,6 +228,39 @@ def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, ki
 def test_even_a_script_of_many_kinds_of_step_stays_short(kind, target, most_lines):
     source = write_script(program(target, "cuda", TOURS[kind](), kind=kind)).text
     assert len(source.splitlines()) <= most_lines
+
+
+ADAPTER = """
+import ctypes as ct
+import functools
+import os.path
+
+@functools.cache
+def width() -> int:
+    return ct.sizeof(ct.c_void_p) + len(os.path.sep)
+
+class Odd:
+    def allocate(self, size_bytes: int, device: int, stream: int) -> int:
+        return width()
+
+    def free(self, address: int) -> None:
+        super().free(address)
+"""
+
+
+def test_an_adapter_is_copied_with_its_imports_and_decorators_or_refused(tmp_path, monkeypatch):
+    (tmp_path / "odd.py").write_text(ADAPTER)
+    monkeypatch.setattr(vramlab, "__path__", [*vramlab.__path__, str(tmp_path)])
+    spec = TargetSpec("odd", "allocator", "vramlab.odd:Odd")
+    steps = [START, step("stream", "stream1", device=0)]
+    steps.append(step("allocate", "block1", size_bytes=1, stream=ref("stream1")))
+    plain = dataclasses.replace(program("driver", steps=steps), spec=spec)
+
+    source = write_script(plain).text
+    assert undefined_names(source) == set()
+    assert "@functools.cache\ndef width():" in source
+    with pytest.raises(InexpressibleError, match="needs its class"):
+        write_script(dataclasses.replace(plain, steps=[*steps, step("free", held=ref("block1"))]))
 
 
 def test_a_step_that_has_no_helper_is_named():

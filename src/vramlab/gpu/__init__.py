@@ -6,7 +6,8 @@ from vramlab.gpu.cuda import CudaDriver
 from vramlab.gpu.driver import Driver
 from vramlab.gpu.errors import DriverError, DriverUnavailable, InvalidValue, OutOfMemory
 from vramlab.gpu.hip import HipDriver
-from vramlab.gpu.libraries import VENDORS, is_loaded, open_library
+from vramlab.gpu.libraries import VENDORS, open_library
+from vramlab.gpu.loaded import NAMES, already_loaded
 
 __all__ = ["Driver", "DriverError", "DriverUnavailable", "InvalidValue", "OutOfMemory", "load"]
 
@@ -40,7 +41,7 @@ def _started(driver: Driver) -> Driver:
 
 def _load_any() -> Driver:
     reasons = []
-    for vendor in sorted(VENDORS, key=is_loaded, reverse=True):
+    for vendor in sorted(VENDORS, key=lambda vendor: not already_loaded(*NAMES[vendor])):
         try:
             return load(vendor)
         except DriverUnavailable as error:

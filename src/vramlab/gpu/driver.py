@@ -5,16 +5,15 @@ of the current device, and calls that take no device act on the current one.
 """
 
 import ctypes
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from ctypes import byref, c_size_t, c_uint64
 from typing import ClassVar, NamedTuple
 
 from vramlab.gpu import abi
 from vramlab.gpu.calls import Calls
-from vramlab.gpu.errors import DriverError, InvalidValue
+from vramlab.gpu.errors import InvalidValue
 
 
 class DeviceInfo(NamedTuple):
@@ -28,12 +27,6 @@ class DeviceInfo(NamedTuple):
 class MemoryInfo(NamedTuple):
     free_bytes: int
     total_bytes: int
-
-
-_queued_callbacks: dict[int, Callable[[], object]] = {}
-_callback_keys = itertools.count(1)
-# One trampoline that lives for ever, because the driver may call it at any later time.
-_run_callback = abi.HostFunction(lambda key: _queued_callbacks.pop(key)())
 
 
 class Driver(ABC):
@@ -225,16 +218,6 @@ class Driver(ABC):
 
     def wait_event(self, stream: int, event: int) -> None:
         self.calls.check("wait_event", stream, event, 0)
-
-    def call_on_stream(self, stream: int, callback: Callable[[], object]) -> None:
-        """Run `callback` on a driver thread, in stream order. It must not call the driver."""
-        key = next(_callback_keys)
-        _queued_callbacks[key] = callback
-        try:
-            self.calls.check("call_on_stream", stream, _run_callback, key)
-        except DriverError:
-            del _queued_callbacks[key]
-            raise
 
     def fill(self, address: int, byte: int, size_bytes: int, stream: int = 0) -> None:
         self.calls.check("fill", address, byte, size_bytes, stream)

@@ -43,6 +43,8 @@ class DeviceError(DriverError):
     """Queued work failed on the device. Every later call fails until the process is restarted."""
 
 
+DeviceError.__name__ = "DeviceFault"  # as in stored messages, which known-failure files match
+
 ERROR_CLASSES: dict[int, type[DriverError]] = {
     1: InvalidValue,
     2: OutOfMemory,

@@ -25,10 +25,6 @@ def open_library(vendor: str) -> tuple[ctypes.CDLL, str]:
     return library, _path_of(library, _A_SYMBOL[vendor])
 
 
-def is_loaded(vendor: str) -> bool:
-    return already_loaded(*NAMES[vendor]) is not None
-
-
 def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
     """What to try loading, best first. A bare name stands for the system's own search."""
     names = (WINDOWS_NAMES if windows else LINUX_NAMES)[vendor]

@@ -88,9 +88,9 @@ class _RocmSmi(Smi):
 
     def __init__(self) -> None:
         super().__init__()
-        self._smi = AmdSmi()
         # These two come in structures, whose layout only the package of that ROCm knows.
         self._package: Any = self._ask("a process list or the driver's version", _start_amdsmi)
+        self._smi = AmdSmi()
 
     def driver_version(self) -> str | None:
         return self._ask("the driver's version", self._driver_version) if self._package else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 from ctypes import byref, c_char, c_char_p, c_uint, c_uint64, c_void_p
+from importlib.util import find_spec
 
 _NOT_AVAILABLE = (1 << 64) - 1
 _TEXT_BYTES = 96
@@ -26,7 +27,7 @@ def _load_first(*paths: str) -> ctypes.CDLL:
             return ctypes.CDLL(path)
         except OSError:
             continue
-    raise OSError(f"{paths[0]} was not found, or does not load")
+    raise OSError(f"{paths[0].rpartition('/')[2]} was not found, or does not load")
 
 
 class NvmlPciInfo(ctypes.Structure):
@@ -114,9 +115,11 @@ class AmdSmi:
     vendor = "rocm"
 
     def __init__(self) -> None:
-        roots = (os.getenv("ROCM_HOME"), os.getenv("ROCM_PATH", "/opt/rocm"))
-        installed = [f"{root}/lib/libamd_smi.so" for root in roots if root]
-        self._smi = _load_first("libamd_smi.so", *installed)
+        chosen, package = os.getenv("ROCM_HOME", os.getenv("ROCM_PATH")), find_spec("amdsmi")
+        beside = (package and package.submodule_search_locations) or []
+        # In the order of AMD's own package, so that both load the same copy.
+        folders = [f"{chosen}/lib/" if chosen else "", "", *(f"{each}/" for each in beside)]
+        self._smi = _load_first(*(f"{each}libamd_smi.so" for each in [*folders, "/opt/rocm/lib/"]))
         self._call_smi("amdsmi_init", c_uint64(2))  # AMDSMI_INIT_AMD_GPUS
 
     def pci_addresses(self) -> list[str]:

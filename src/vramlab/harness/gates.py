@@ -12,11 +12,12 @@ import threading
 import time
 from ctypes import byref, c_int, c_long, c_void_p
 
-from vramlab.gpu import Driver
+from vramlab.gpu import Driver, abi
 from vramlab.steps.witness import Gates
 
 PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
+_in_reach_of_driver: list[object] = []  # it may use any of these at any later time
 
 
 class PatientGates(Gates):
@@ -61,12 +62,10 @@ class Semaphore:
     extension modules do by default.
     """
 
-    _all: list[object] = []  # noqa: RUF012 (the driver may reach one at any later time)
-
     def __init__(self, driver: Driver, stream: int) -> None:
         self._libc = libc = _c_library()
         self._semaphore = (c_void_p * 4)()
-        self._all.append(self._semaphore)
+        _in_reach_of_driver.append(self._semaphore)
         libc.sem_init(self._semaphore, 0, 0)
         address = ctypes.addressof(self._semaphore)
         expiry = _TimerEvent(address, 0, _SIGEV_THREAD, ctypes.cast(libc.sem_post, c_void_p))
@@ -77,7 +76,7 @@ class Semaphore:
         driver.calls.check("call_on_stream", stream, libc.sem_wait, address)
 
     def renew_patience(self) -> None:
-        once = (c_long * 4)(0, 0, 0, int(PATIENCE_S * 1e9))  # struct itimerspec
+        once = (c_long * 4)(0, 0, *divmod(int(PATIENCE_S * 1e9), 10**9))  # struct itimerspec
         self._libc.timer_settime(self._timer, 0, once, None)
 
     def open(self) -> None:
@@ -91,7 +90,8 @@ class Event:
     def __init__(self, driver: Driver, stream: int) -> None:
         self._opened = threading.Event()
         self.renew_patience()
-        driver.call_on_stream(stream, self._hold)
+        _in_reach_of_driver.append(hold := abi.HostFunction(self._hold))
+        driver.calls.check("call_on_stream", stream, hold, None)
 
     def renew_patience(self) -> None:
         self._deadline_s = time.monotonic() + PATIENCE_S
@@ -99,6 +99,6 @@ class Event:
     def open(self) -> None:
         self._opened.set()
 
-    def _hold(self) -> None:
+    def _hold(self, _: object) -> None:
         while not self._opened.wait(PATIENCE_S / 4) and time.monotonic() < self._deadline_s:
             pass

@@ -49,9 +49,7 @@ class Steps:
     @step(Trait.USES_DEVICE | Trait.INERT)
     def stream(self, device: int, *, default: bool = False) -> Stream:
         self._prepare_for_work(device)
-        with self.driver.using(device):
-            raw = 0 if default else self._side_stream(device)
-        return Stream(device, raw)
+        return Stream(device, 0 if default else self._side_stream(device))
 
     @step(Trait.ORDERS)
     def gate(self, stream: Stream) -> None:
@@ -84,7 +82,7 @@ class Steps:
 
     @step(Trait.SETTLES)
     def trim(self) -> None:
-        if hasattr(self.target, "trim"):
+        if getattr(self.target, "trim", None):
             self.target.trim()
 
     @step(Trait.USES_DEVICE | Trait.FILLS)
@@ -196,7 +194,8 @@ class Steps:
         """Take what the steps themselves need there, before the test takes any reading."""
 
     def _side_stream(self, device: int) -> int:
-        return self.driver.create_stream()
+        with self.driver.using(device):
+            return self.driver.create_stream()
 
     def _refuse_if_spilling(self) -> None:
         if host.may_spill():

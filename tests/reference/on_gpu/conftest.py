@@ -11,6 +11,8 @@ from vramlab import Allocator, gpu
 from vramlab.sizes import MiB
 from vramlab.virtual.control import Control
 
+CALLBACKS = []  # the driver may call one at any later time
+
 
 class Card:
     """Device 0, reached without the reference."""
@@ -43,7 +45,8 @@ class Card:
     @contextmanager
     def stalled(self, stream):
         gate = threading.Event()
-        self.driver.call_on_stream(stream, lambda: gate.wait(10))
+        CALLBACKS.append(gpu.abi.HostFunction(lambda _: gate.wait(10)))
+        self.driver.calls.check("call_on_stream", stream, CALLBACKS[-1], None)
         try:
             yield
         finally:

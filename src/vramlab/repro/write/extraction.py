@@ -27,7 +27,7 @@ _BARE_ROLES = ("lab", "driver", "setup")  # the others are only ever attributes
 
 
 @dataclass(frozen=True)
-class Cast:
+class ScriptParts:
     """What a script has in place of the suite's objects. Its texts are Python, in `runtime`."""
 
     runtime: Module
@@ -53,8 +53,8 @@ class _Scope:
 
 
 class Extraction:
-    def __init__(self, cast: Cast) -> None:
-        self._cast = cast
+    def __init__(self, parts: ScriptParts) -> None:
+        self._parts = parts
         self.imports: set[Import] = set()
         self.definitions: list[str] = []  # each after those that it uses
         self._names: dict[str, str] = {}  # by `role.name` or `module.name`
@@ -63,7 +63,7 @@ class Extraction:
     def write(self, source: str) -> str:
         """A script's own code, in which `lab` is the lab. What it uses is added to the rest."""
         module = Module("", source)
-        module.find = self._cast.runtime.find
+        module.find = self._parts.runtime.find
         scope = _Scope(module, own=sources.local_names(*module.body))
         return self._spliced(module.body, (0, len(source)), scope)
 
@@ -94,8 +94,8 @@ class Extraction:
                 return self._write(value, scope)
             case ast.Call(func=ast.Attribute(attr="__init__")) if scope.role:
                 return _NO_VALUE  # every ancestor's is in the set-up
-            case ast.Call(func=ast.Name(id="hasattr"), args=[it, key]) if self._role(it, scope):
-                return f"hasattr({self._role(it, scope)}, {self._write(key, scope)})"
+            case ast.Call(func=ast.Name(id="getattr"), args=[it, key, _]) if self._role(it, scope):
+                return f"getattr({self._role(it, scope)}, {self._write(key, scope)}, None)"
             case ast.Call() if any(self._role(each, scope) for each in sources.operands(node)):
                 return self._call(node, scope)
             case ast.IfExp(test=ast.Name(id=name)) if scope.arguments.get(name) == "False":
@@ -137,7 +137,7 @@ class Extraction:
         keywords = {each.arg: self._write(each.value, scope) for each in node.keywords}
         if isinstance(node.func, ast.Attribute) and (role := self._role(node.func.value, scope)):
             if role == "calls" and isinstance(args[0], ast.Constant):
-                if (symbol := symbol_of(str(args[0].value), self._cast.vendor)) is None:
+                if (symbol := symbol_of(str(args[0].value), self._parts.vendor)) is None:
                     return _NO_VALUE
                 words[0] = quoted(symbol)
             if text := self._in_place(role, node.func.attr, words, keywords, scope):
@@ -164,15 +164,15 @@ class Extraction:
                 return _NO_VALUE
             case [ast.Return(value=ast.Call() as call) | ast.Expr(value=ast.Call() as call)]:
                 arguments = sources.bound(found.node, call, words, keywords)
-                if arguments is not None and f"{role}.{name}" not in self._cast.functions:
+                if arguments is not None and f"{role}.{name}" not in self._parts.functions:
                     self.start(role)
                     return self._write(call, replace(scope, arguments=arguments))
         return None
 
     def _function(self, node: ast.FunctionDef, name: str, outer: _Scope) -> str:
         scope = replace(outer, own={*outer.own, *sources.local_names(node)})
-        if scope.role and sources.attributes_set(node):
-            raise InexpressibleError(f"`{name}` sets an attribute that has become a global")
+        if scope.role and (sources.attributes_set(node) or "super()" in ast.unparse(node)):
+            raise InexpressibleError(f"`{name}` needs its class, which a script does not have")
         roles = (*_BARE_ROLES, "self") if scope.role else _BARE_ROLES
         assert node.returns is not None
         span = scope.module.span(node.returns)[1], scope.module.span(node)[1]
@@ -185,15 +185,15 @@ class Extraction:
                 return scope.role
             case ast.Name(id=name) if name in _BARE_ROLES:
                 return name
-            case ast.Attribute(value=owner, attr=name) if name.lstrip("_") in self._cast.classes:
+            case ast.Attribute(value=owner, attr=name) if name.lstrip("_") in self._parts.classes:
                 if ast.unparse(owner) == "self" or self._role(owner, scope):
                     return name.lstrip("_")
         return None
 
     def _is_offered(self, node: ast.stmt, scope: _Scope) -> bool | None:
-        """For `if hasattr(role, name):`, the answer, if the role's class settles it."""
+        """For `if getattr(role, name, None):`, the answer, if the role's class settles it."""
         match node:
-            case ast.If(test=ast.Call(func=ast.Name(id="hasattr"), args=[owner, name]), orelse=[]):
+            case ast.If(test=ast.Call(func=ast.Name(id="getattr"), args=[owner, name, _])):
                 if (role := self._role(owner, scope)) and not self._find(role, "__getattr__"):
                     return bool(self._find(role, ast.literal_eval(name)))
         return None
@@ -206,13 +206,13 @@ class Extraction:
             self.imports.add(found)
         if not isinstance(found, Definition):
             return name
-        if found.module is not self._cast.runtime and found.name in self._cast.stand_ins:
-            return self.write(self._cast.stand_ins[found.name])
+        if found.module is not self._parts.runtime and found.name in self._parts.stand_ins:
+            return self.write(self._parts.stand_ins[found.name])
         return self._copy(found, None, scope)
 
     def _member(self, role: str, name: str, scope: _Scope) -> str:
-        if (key := f"{role}.{name}") in self._cast.given:
-            return self.write(self._cast.given[key])
+        if (key := f"{role}.{name}") in self._parts.given:
+            return self.write(self._parts.given[key])
         self.start(role)
         if found := self._find(role, name):
             return self._copy(found, role, scope)
@@ -225,7 +225,7 @@ class Extraction:
         return self._unshadowed(key, scope)
 
     def _find(self, role: str, name: str) -> Definition | None:
-        for module, owner in self._cast.classes[role]:
+        for module, owner in self._parts.classes[role]:
             for node in owner.body:
                 if name in sources.names_bound(node):
                     return Definition(module, node, name)
@@ -253,12 +253,12 @@ class Extraction:
 
     def _add_set_up(self, role: str, attribute: str | None) -> bool:
         """Add what sets this attribute or, for None, all that does more than to set one."""
-        statements = list(sources.constructor_statements(self._cast.classes[role]))
+        statements = list(sources.constructor_statements(self._parts.classes[role]))
         for place, (module, init, node) in enumerate(statements):
             set_here = sources.attributes_set(node) if sources.assigned(node) else set()
             is_wanted = attribute in set_here if attribute else not set_here
             if is_wanted and place not in self._set_up[role]:
-                told = map(self.write, self._cast.arguments.get(role, ()))
+                told = map(self.write, self._parts.arguments.get(role, ()))
                 arguments = dict(zip((each.arg for each in init.args.args[1:]), told, strict=False))
                 scope = _Scope(module, role, sources.local_names(init), arguments)
                 self._set_up[role][place] = _NO_STATEMENT
@@ -268,7 +268,7 @@ class Extraction:
 
     def _choose_name(self, owner: str, name: str) -> str:
         key, bare = f"{owner}.{name}", name.lstrip("_")
-        claimed = {each.removeprefix("lab.") for each in self._cast.functions if each != key}
+        claimed = {each.removeprefix("lab.") for each in self._parts.functions if each != key}
         is_taken = bare in {*claimed, *self._names.values(), *dir(builtins)}
         is_method_of_target = owner == "target" and self._find(owner, name)
         prefix = f"{owner.rpartition('.')[2]}_" if is_taken or is_method_of_target else ""

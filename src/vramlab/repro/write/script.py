@@ -1,6 +1,7 @@
 """repro.py: the steps, below just the code that they use."""
 
 import itertools
+import re
 import sys
 import textwrap
 from collections import defaultdict
@@ -15,7 +16,7 @@ from vramlab.repro import record
 from vramlab.repro.evidence import Proof
 from vramlab.repro.record import Step
 from vramlab.repro.write import runtime
-from vramlab.repro.write.extraction import Cast, Extraction
+from vramlab.repro.write.extraction import Extraction, ScriptParts
 from vramlab.repro.write.sources import Import, Lineage, lineage, read_module
 from vramlab.repro.write.statements import TARGET_SET_UP, Statements
 from vramlab.repro.write.values import quoted
@@ -74,8 +75,8 @@ class Program:
 
 def write_script(program: Program) -> Proof:
     """Raises InexpressibleError if a step has no form outside vramlab."""
-    cast, steps = _cast(program), _made_explicit(program)
-    is_plain = cast.classes["plain"][0] in cast.classes["target"]
+    parts, steps = _parts(program), _made_explicit(program)
+    is_plain = parts.classes["plain"][0] in parts.classes["target"]
     lines = Statements(steps, program.steps_class, is_plain=is_plain).lines(program.rule)
     if not program.control:
         lines = _NO_CONTROL + lines
@@ -86,7 +87,7 @@ def write_script(program: Program) -> Proof:
         f"os.environ[{quoted(k)}] = {quoted(v)}" for k, v in program.spec.environment.items()
     ]
 
-    code = Extraction(cast)
+    code = Extraction(parts)
     preamble, body = code.write("\n".join([_HOOK, *settings])), code.write("\n".join(lines))
     code.start("calls")
     making = code.write("\n".join(_making_of_target(program)))
@@ -96,7 +97,7 @@ def write_script(program: Program) -> Proof:
     standard = {each for each in code.imports if _is_standard(each)}
     blocks = [text for text in code.definitions if text.startswith(("def ", "class ", "@"))]
     values = [text for text in code.definitions if text not in blocks]
-    set_up = [line for role in cast.classes if role != "target" for line in code.set_up(role)]
+    set_up = [line for role in parts.classes if role != "target" for line in code.set_up(role)]
     paragraphs = [
         [_docstring(program.heading()), *_import_lines(standard)],
         [preamble, *_import_lines(code.imports - standard)],
@@ -109,7 +110,7 @@ def write_script(program: Program) -> Proof:
     return Proof(source, needs_virtual=bool(code.set_up("control")))
 
 
-def _cast(program: Program) -> Cast:
+def _parts(program: Program) -> ScriptParts:
     spec, vendor = program.spec, program.vendor
     classes = {  # in the order in which they are set up
         "setup": [],
@@ -137,7 +138,7 @@ def _cast(program: Program) -> Cast:
     functions = [f"lab.{name}" for name in dir(program.steps_class) if name in methods]
     functions += ["target.allocate", "target.free"]
     module = read_module(runtime.__name__)
-    return Cast(module, vendor, classes, given, {"target": arguments}, _STAND_INS, functions)
+    return ScriptParts(module, vendor, classes, given, {"target": arguments}, _STAND_INS, functions)
 
 
 def _lineage(class_: type) -> Lineage:
@@ -206,7 +207,7 @@ def _with_set_up(steps: list[str], set_up: list[str]) -> list[str]:
 
 
 def _is_standard(imported: Import) -> bool:
-    return imported.module.partition(".")[0] in sys.stdlib_module_names
+    return re.split("[. ]", imported.module)[0] in sys.stdlib_module_names
 
 
 def _import_lines(imports: Collection[Import]) -> list[str]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 class Import(NamedTuple):
     module: str
-    member: str | None  # as the statement has it, with any `as`
+    member: str | None  # each as the statement has it, with any `as`
 
 
 class Module:
@@ -44,9 +44,9 @@ class Module:
                 return Definition(self, node, name)
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
-            for alias in (each for each in node.names if (each.asname or each.name) == name):
+            for alias in (a for a in node.names if (a.asname or a.name).partition(".")[0] == name):
                 if isinstance(node, ast.Import):
-                    return Import(alias.name, None)
+                    return Import(ast.unparse(alias), None)
                 if not str(node.module).startswith("vramlab"):
                     return Import(str(node.module), ast.unparse(alias))
                 found = read_module(str(node.module)).find(alias.name)
