@@ -6,7 +6,7 @@ LEAK_AND_OOM = ("-k", "test_device_memory_does_not_grow or test_a_refusal_keeps_
 REFERENCE = ("--hardware", "--target", "reference")
 
 LEAKY_TARGET = """
-from vramlab.targets.driver import PlainDriver
+from vramlab.targets.adapters.driver.allocators import PlainDriver
 
 class Leaky(PlainDriver):
     frees = 0

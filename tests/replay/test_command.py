@@ -22,7 +22,7 @@ alloc,a,3 MiB,side,1
 """
 ALLOCATORS = """
 import os
-from vramlab.targets.driver import PlainDriver
+from vramlab.targets.adapters.driver.allocators import PlainDriver
 
 class Hoards(PlainDriver):
     def free(self, address):

@@ -5,6 +5,7 @@ steps are replayed or written out as a script.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partialmethod
@@ -103,7 +104,7 @@ class Claim:
 
 def count(problems: list[str]) -> Reading:
     for problem in problems[:3]:
-        print(problem)
+        print(problem, file=sys.stderr)
     return Reading(len(problems), note=problems[0] if problems else "")
 
 
