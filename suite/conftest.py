@@ -4,12 +4,10 @@ import functools
 
 import pytest
 
-from vramlab.harness import LABS, Conditions, replay
-from vramlab.outcomes import NotRun, Violation
+from vramlab.harness import LABS, Conditions
+from vramlab.outcomes import Violation
 
 pytest_plugins = ["vramlab.runner.plugin"]
-
-CONFIRMATIONS = 2
 
 
 @pytest.fixture
@@ -98,19 +96,8 @@ def pytest_pyfunc_call(pyfuncitem):
         new_lab.close_last(strictly=True)
     except Violation:
         if any(lab.witness.may_have_seen_neighbour for lab in new_lab.open_labs):
-            confirm(new_lab)
+            pyfuncitem.funcargs["case_details"]["unconfirmed"] = True
         raise
     # A pass needs no repro, and thousands of records would swell the results.
     del pyfuncitem.funcargs["case_details"]["steps"]
     return result
-
-
-def confirm(new_lab):
-    """Where SMI cannot rule out a neighbour, a failure counts only if it repeats."""
-    steps = new_lab.open_labs[-1].steps
-    for _ in range(CONFIRMATIONS):
-        try:
-            replay(steps, new_lab())
-        except Violation:
-            continue
-        raise NotRun("failed once and then passed, on a card that another process may be using")
