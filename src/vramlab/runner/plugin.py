@@ -26,6 +26,7 @@ from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, MARKERS, Collector
 from vramlab.runner.worker.lifetime import die_with_parent
 from vramlab.runner.worker.reporting import Reporter
+from vramlab.targets.dependencies import missing_dependency
 
 if TYPE_CHECKING:
     from vramlab.targets.spec import TargetSpec
@@ -113,7 +114,10 @@ def _find_kinds(collector: Collector) -> None:
             continue
         try:
             collector.kinds[group.target] = _spec(group.target).find_kind(group.cells[0].vendor)
-        except (Unsupported, NotRun):
+        except Exception as error:
+            declines = isinstance(error, Unsupported | NotRun | NotImplementedError)
+            if not (declines or missing_dependency(error)):
+                raise
             # Each case will get the same answer from the factory, and report it.
             collector.kinds[group.target] = "allocator"
 

@@ -1,0 +1,48 @@
+"""Telling a package that is not installed from a fault of the target that wanted it."""
+
+import importlib.metadata
+import importlib.util
+import re
+import sys
+import traceback
+
+_ABSENT_LIBRARY = re.compile(r"cannot open shared object file|DLL load failed")
+_ASKS_FOR_INSTALLING = re.compile(r"install|requires? ", re.IGNORECASE)
+_MOST_CAUSES = 20  # a chain may be a circle
+
+
+def missing_dependency(error: BaseException | None) -> str | None:
+    """What has to be installed, if that is all that `error` comes down to."""
+    for _ in range(_MOST_CAUSES):
+        if error is None:
+            break
+        if lack := _lack(error):
+            return lack
+        error = error.__cause__ or _reworded(error)
+    return None
+
+
+def _lack(error: BaseException) -> str | None:
+    if isinstance(error, importlib.metadata.PackageNotFoundError):
+        return f"needs {error.name}, which is not installed"
+    if not isinstance(error, ImportError):
+        return None
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        # A missing part of a package that is here is a mistake in the code that names it.
+        is_here = sys.modules.get(package) or importlib.util.find_spec(package)
+        return None if is_here else f"needs {package}, which is not installed"
+    text = " ".join(str(error).split())
+    # Libraries raise an ImportError of their own making for an optional dependency.
+    if _ABSENT_LIBRARY.search(text) or (not error.name and _ASKS_FOR_INSTALLING.search(text)):
+        return f"needs something that is not installed: {text}"
+    return None
+
+
+def _reworded(error: BaseException) -> BaseException | None:
+    """The error in whose very handler this one was raised. A fallback that failed is not that."""
+    handled = error.__context__
+    if handled is None or handled.__traceback__ is None or error.__traceback__ is None:
+        return None
+    *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+    return handled if raiser is handled.__traceback__.tb_frame else None
