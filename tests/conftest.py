@@ -2,9 +2,11 @@
 
 import importlib.util
 import json
+import runpy
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +22,12 @@ def pytest_runtest_setup(item):
             pytest.skip(reason)
         if importlib.util.find_spec("torch") is None:
             pytest.skip("torch is not installed")
+
+
+@pytest.fixture(scope="session")
+def trials():
+    """faults/trials.py, which pytest's importlib mode does not put within reach of an import."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parent / "faults" / "trials.py")))
 
 
 @pytest.fixture

@@ -1,20 +1,12 @@
 import json
-import runpy
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from vramlab.virtual import DEFAULT_MACHINES, launch
 from vramlab.virtual.machines import load_machine
-
-
-@pytest.fixture(scope="session")
-def trials():
-    """trials.py, which pytest's importlib mode does not put within reach of an import."""
-    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("trials.py"))))
 
 
 @pytest.fixture

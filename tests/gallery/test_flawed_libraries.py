@@ -1,28 +1,8 @@
-"""Libraries that offer only allocate and free: the legal ones pass, and the others are caught."""
+"""The gallery's libraries, each with one mistake: all are caught."""
 
-import functools
-import subprocess
-from pathlib import Path
-
-import pytest
-
-from vramlab.virtual import launch
-
-SOURCE = Path(__file__).with_name("libraries.cpp")
-RUNTIMES = {"cuda": ["libcudart.so.13", "libcuda.so.1"], "rocm": ["libamdhip64.so.7"]}
 CELL = {"vendor": "cuda", "devices": 2, "platform": "linux", "current_device": "other"}
 CELL |= {"pinned": True, "async_copies": True}
 
-LEGAL = [
-    "power_of_two",
-    "small_slabs",
-    "large_slabs",
-    "events",
-    "blocking",
-    "thread_caches",
-    "mapped",
-    "stream_ordered",
-]
 CAUGHT_BY = {
     "class_too_small": "test_every_size_is_served_whole",
     "misaligns_medium_sizes": "test_every_size_is_served_whole",
@@ -42,6 +22,7 @@ CAUGHT_BY = {
     "remembers_device_across_threads": "test_a_thread_new_to_the_gpu_can_allocate",
     "slab_merges_across_streams": "test_a_busy_block_is_not_given_to_another_stream",
     "keeps_first_event": "test_a_block_that_changed_streams_follows_its_new_one",
+    "arena_waits_only_once": "test_a_block_that_changed_streams_follows_its_new_one",
     "flush_spares_other_streams": "test_idle_memory_is_used_before_refusing",
 }
 CAUGHT_EXACTLY_BY = {
@@ -50,21 +31,6 @@ CAUGHT_EXACTLY_BY = {
     "flush_leaks_events": "test_refusals_leave_no_driver_objects",
     "refusal_keeps_its_range": "test_refusals_leave_no_driver_objects",
 }
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    """The target's name, for a vendor and one of the allocators in libraries.cpp."""
-
-    @functools.cache
-    def build(vendor):
-        path = tmp_path_factory.mktemp(vendor) / "libraries.so"
-        flags = ["-shared", "-fPIC", "-std=c++17", *(["-DHIP"] if vendor == "rocm" else [])]
-        runtimes = [launch.library_dir(vendor) / name for name in RUNTIMES[vendor]]
-        subprocess.run(["c++", *flags, SOURCE, *runtimes, "-o", path], check=True)
-        return path
-
-    return lambda vendor, name: f"pluggable:{build(vendor)}:{name}_allocate:{name}_free"
 
 
 def test_each_flaw_is_caught(trials, library):
@@ -76,26 +42,3 @@ def test_each_flaw_is_caught(trials, library):
     }
     verdicts = trials.judge(dict.fromkeys(asked, CELL))
     assert not [trial for trial in asked if "expected" not in verdicts[trial].message]
-
-
-def test_a_deep_cache_is_not_taken_for_a_leak(trials, library):
-    test = "test_a_thread_new_to_the_gpu_can_free"
-    trial = trials.Trial(library("cuda", "thread_caches"), test, False)
-    assert trials.judge({trial: CELL})[trial].outcome == "passed"
-
-
-def test_a_cache_that_outlives_its_case_crowds_out_no_other(run_suite, library):
-    """Slabs of 1 GiB on a card of 12 would fill it within a dozen cases."""
-    only = ("--only", "machine=rtx3060", "--only", "platform=linux", "--only", "devices=2")
-    target = ("--target", library("cuda", "large_slabs"))
-    run = run_suite("--virtual", *only, *target, "-k", "not stress and not leak")
-    assert run.status == 0, run.output
-    assert not run.having("not-run")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("vendor", RUNTIMES)
-@pytest.mark.parametrize("name", LEGAL)
-def test_a_legal_library_passes_in_every_cell(run_suite, library, vendor, name):
-    run = run_suite("--virtual", "--vendor", vendor, "--target", library(vendor, name))
-    assert run.status == 0, run.output

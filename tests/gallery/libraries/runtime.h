@@ -1,4 +1,4 @@
-// As much of either vendor's interface as libraries.cpp needs, so that it builds with no toolkit.
+// As much of either vendor's interface as the libraries need, so that they build with no toolkit.
 #pragma once
 
 #include <cstddef>
@@ -33,6 +33,7 @@ int API(Free)(void*);
 int API(MallocAsync)(void**, size_t, void*);
 int API(FreeAsync)(void*, void*);
 int API(StreamSynchronize)(void*);
+int API(StreamWaitEvent)(void*, void*, unsigned);
 int API(DeviceSynchronize)();
 int API(EventCreateWithFlags)(void**, unsigned);
 int API(EventRecord)(void*, void*);
@@ -45,4 +46,7 @@ int VMM(Release)(void*);
 int VMM(Map)(void*, size_t, size_t, void*, uint64_t);
 int VMM(Unmap)(void*, size_t);
 int VMM(SetAccess)(void*, size_t, const Access*, size_t);
+int cuDevicePrimaryCtxRetain(void**, int);
+int cuCtxPushCurrent_v2(void*);
+int cuCtxPopCurrent_v2(void**);
 }

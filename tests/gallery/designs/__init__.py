@@ -1,0 +1,1 @@
+"""Sound targets, written against docs/targets.md alone. Nothing here imports vramlab."""
