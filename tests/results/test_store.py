@@ -71,9 +71,11 @@ def test_a_new_run_replaces_only_what_vramlab_wrote(run, tmp_path):
     for name in ("notes.txt", "logs/mine.log"):
         (tmp_path / name).write_text("mine")
     writer = RunWriter(run, tmp_path)
-    names = {path.name for path in tmp_path.rglob("*.*")}
+    in_sight = {path.name for pattern in ("[!.]*.*", "logs/*") for path in tmp_path.glob(pattern)}
     writer.close(1)
-    assert names == {"journal.jsonl", "notes.txt", "mine.log"}
+    assert in_sight == {"journal.jsonl", "notes.txt", "mine.log"}
+    left = {path.name for path in tmp_path.rglob("*.*")}
+    assert left == {"results.json", "junit.xml", "notes.txt", "mine.log"}
 
 
 @pytest.mark.parametrize("name", ["results.json", "junit.xml", "journal.jsonl"])

@@ -131,7 +131,7 @@ def _cell_key(cell: CellValues) -> frozenset[tuple[str, bool | int | str]]:
 
 
 def _missing_cases(group: PlannedGroup, cases: list[Case]) -> Iterator[Gap]:
-    present = {case.id for case in cases}
+    present = {case.id for case in cases if not case.lacks_dependency}
     absent = (case_id for case_id in group.case_ids or [] if case_id not in present)
     # A case's id is its test, its group's id, and then the other axes that the test uses.
     for settings, ids in grouped(absent, lambda i: i.rpartition(f"@{group.id}")[2]).items():

@@ -11,6 +11,10 @@ FORMAT = 1
 Outcome = Literal["passed", "failed", "known-failure", "unexpected-pass", "unsupported", "not-run"]
 CellValues = dict[str, bool | int | str]
 
+# In place of a test, for a failure of the process before its first case or after its last.
+START_UP = "start-up"
+SHUT_DOWN = "shut-down"
+
 UNEXPECTED: tuple[Outcome, ...] = ("failed", "unexpected-pass")
 SKIPPED: tuple[Outcome, ...] = ("unsupported", "not-run")
 BROKEN: tuple[Outcome, ...] = ("failed", "known-failure")
@@ -47,6 +51,10 @@ class Case(_Stored):
     source: str = ""
     """In a merged run, the name of the run that this came from."""
 
+    @property
+    def lacks_dependency(self) -> bool:
+        return self.outcome == "not-run" and bool(self.details.get("missing_dependency"))
+
 
 class PlannedGroup(_Stored):
     """One target in the cells that share a process."""
@@ -58,7 +66,7 @@ class PlannedGroup(_Stored):
     case_ids: list[str] | None = None
     """The cases of all shards together. None if the run ended before it had collected them."""
     finished: bool = False
-    """This run's share of those cases has results."""
+    """This run's share of those cases has results, and none lacked a package."""
 
 
 class Shard(_Stored):

@@ -31,7 +31,7 @@ class Found:
         """Whether it holds a run. One damaged artifact must not cost the others their report."""
         try:
             run = store.load_run(folder)
-        except store.NewerFormatError:
+        except (store.NewerFormatError, store.TooLargeError):
             raise
         except UsageError as error:
             self.unreadable.append(str(error))
@@ -53,20 +53,36 @@ class Found:
 
 def find_runs(paths: Sequence[Path], out: Path) -> Found:
     """Each path is a run, or a folder of runs such as a workflow's downloaded artifacts."""
+    held = [(path, _runs_inside(path, out)) for path in paths]
+    _check_sizes([run for path, folders in held for run in folders or [path]])
     found = Found()
-    for path in paths:
-        if not path.is_dir() or store.stored_in(path):
+    for path, folders in held:
+        if not folders:
             is_usual = path.name in (store.RESULTS, store.JOURNAL) and not path.is_dir()
             found.runs[(path.parent if is_usual else path).resolve()] = store.load_run(path)
-            continue
-        folders = [f for f in _run_folders(path, _SEARCH_DEPTH) if f.resolve() != out.resolve()]
-        if not folders:
-            raise UsageError(f"{path}: has no {store.RESULTS} or {store.JOURNAL}, nor its folders")
         for folder in folders:
             found.add(folder)
     if not found.runs:
         raise UsageError(next(iter(found.unreadable), "only earlier reports were found"))
     return found
+
+
+def _runs_inside(path: Path, out: Path) -> list[Path]:
+    """Empty if it is itself a run."""
+    if not path.is_dir() or store.stored_in(path):
+        return []
+    folders = [f for f in _run_folders(path, _SEARCH_DEPTH) if f.resolve() != out.resolve()]
+    if not folders:
+        raise UsageError(f"{path}: has no {store.RESULTS} or {store.JOURNAL}, nor its folders")
+    return folders
+
+
+def _check_sizes(runs: list[Path]) -> None:
+    files = [file for file in map(store.run_file, runs) if file.is_file()]
+    sizes_bytes = {file: file.stat().st_size for file in files}
+    for file, size_bytes in sizes_bytes.items():
+        store.check_size(file, size_bytes)
+    store.check_size(f"{len(sizes_bytes)} runs together", sum(sizes_bytes.values()))
 
 
 def _run_folders(parent: Path, depth: int) -> Iterator[Path]:

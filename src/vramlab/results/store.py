@@ -7,6 +7,7 @@ The writer and the reader apply those lines with the same function, so they cann
 import contextlib
 import hashlib
 import json
+import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ import pydantic
 from vramlab.errors import CannotRunError, UsageError, newer_format, reading
 from vramlab.results.junit import junit_xml
 from vramlab.results.model import FORMAT, Case, MergedRun, Run
+from vramlab.sizes import MiB, format_size
 
 RESULTS = "results.json"
 JOURNAL = "journal.jsonl"
@@ -28,7 +30,11 @@ COMPATIBILITY = "compatibility.md"
 RENDERINGS = (PAGE, SUMMARY, COMPATIBILITY)
 RENDERING_MARK = "<!-- Written by `vramlab report`. -->"
 LOGS = "logs"
+EARLIER = ".vramlab-earlier"
 LOG_HEADING = "# vramlab log"
+# Results are held in memory, at several times their size. A case takes about a kilobyte.
+MAX_RESULTS_BYTES = 256 * MiB
+MAX_JOURNAL_LINES = 500_000
 
 # How each kind of file that vramlab writes begins.
 _SIGNATURE = re.compile(
@@ -42,25 +48,44 @@ class NewerFormatError(UsageError):
     pass
 
 
+class TooLargeError(UsageError):
+    pass
+
+
+def check_size(what: object, size_bytes: int) -> None:
+    if size_bytes > MAX_RESULTS_BYTES:
+        limit = format_size(MAX_RESULTS_BYTES)
+        raise TooLargeError(f"{what}: more than the {limit} of results that vramlab reads at once")
+
+
 def stored_in(folder: Path) -> list[Path]:
     return [folder / name for name in (RESULTS, JOURNAL) if (folder / name).is_file()]
 
 
-def load_run(path: Path | str) -> Run:
-    """Read a results folder, its results.json, or the journal that a killed run left."""
-    path = Path(path)
+def run_file(path: Path) -> Path:
+    """Of a results folder: its results.json, or the journal that a killed run left."""
     if path.is_dir():
         if not (stored := stored_in(path)):
             raise UsageError(f"{path}: has neither {RESULTS} nor {JOURNAL}")
-        path = stored[0]
-    elif path.name == RESULTS and not path.exists() and path.with_name(JOURNAL).exists():
-        path = path.with_name(JOURNAL)
+        return stored[0]
+    if path.name == RESULTS and not path.exists() and path.with_name(JOURNAL).exists():
+        return path.with_name(JOURNAL)
+    return path
+
+
+def load_run(path: Path | str) -> Run:
+    """Read a results folder, or one of those files."""
+    path = run_file(Path(path))
     try:
-        with reading(path):
-            content = path.read_bytes()
+        with reading(path), path.open("rb") as file:
+            check_size(path, os.fstat(file.fileno()).st_size)
+            content = file.read(MAX_RESULTS_BYTES + 1)  # a pipe has no size to ask for
+            check_size(path, len(content))
         if path.suffix == ".jsonl":
             return _replay(path, content)
         return _validated(path, json.loads(content))
+    except MemoryError:
+        raise TooLargeError(f"{path}: there is not enough memory to read it") from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
@@ -79,6 +104,8 @@ def _validated(path: Path, stored: Any) -> Run:
 
 
 def _replay(path: Path, content: bytes) -> Run:
+    if content.count(b"\n") > MAX_JOURNAL_LINES:
+        raise TooLargeError(f"{path}: more than the {MAX_JOURNAL_LINES:,} lines that vramlab reads")
     # What follows the last newline was cut short by whatever ended the run.
     lines = content.split(b"\n")[:-1]
     if not lines:
@@ -89,14 +116,15 @@ def _replay(path: Path, content: bytes) -> Run:
             _apply(run, json.loads(line))
         except (ValueError, TypeError):  # a power cut can leave a hole before the end
             _apply(run, {"note": f"line {number} of {path.name} is damaged, and was skipped"})
+    run.notes = list(dict.fromkeys(run.notes))
     return run
 
 
 def _apply(run: Run, entry: dict[str, Any]) -> None:
     if "case" in entry:
         run.cases.append(Case.model_validate(entry["case"]))
-    elif "note" in entry and entry["note"] not in run.notes:
-        run.notes.append(entry["note"])
+    elif "note" in entry:
+        run.notes.append(str(entry["note"]))
     elif "group" in entry:
         for group in run.plan.groups:
             if group.id == entry["group"]:
@@ -159,25 +187,43 @@ def writing_to(folder: Path, names: Iterable[str]) -> Iterator[None]:
         raise CannotRunError(f"cannot write to {folder}: {error.strerror}") from None
 
 
-def _clear_earlier_run(folder: Path, run: Run) -> None:
-    wanted = [folder / name for name in (RESULTS, JOURNAL, JUNIT)]
-    check_replaceable([*wanted, *(log_path(folder, group.id) for group in run.plan.groups)])
-    (folder / LOGS).mkdir(parents=True, exist_ok=True)
+def _run_files(folder: Path) -> list[Path]:
+    paths = [folder / name for name in (RESULTS, JOURNAL, JUNIT)]
     others = [*(folder / LOGS).glob("*.log"), *(folder / name for name in RENDERINGS)]
-    stale = [path for path in others if _is_ours(path) and path.stat().st_size]
-    for path in (*wanted, *stale):
-        path.unlink(missing_ok=True)
+    own = [path for path in others if _is_ours(path) and path.stat().st_size]
+    return [path for path in paths if path.exists()] + own
+
+
+def _move_run(source: Path, destination: Path) -> None:
+    (destination / LOGS).mkdir(parents=True, exist_ok=True)
+    for path in _run_files(source):
+        path.replace(destination / path.relative_to(source))
+
+
+def _remove_run(folder: Path) -> None:
+    for path in _run_files(folder):
+        path.unlink()
+    for emptied in (folder / LOGS, folder):
+        with contextlib.suppress(OSError):
+            emptied.rmdir()
 
 
 class RunWriter:
-    """Adds to a run from any thread. Each addition is on disk when its method returns."""
+    """Adds to a run from any thread. Each addition is on disk when its method returns.
+
+    Only a worker can find some mistyped words, so the earlier run is set aside until this one ends.
+    """
 
     def __init__(self, run: Run, folder: Path) -> None:
         self.run = run
         self.folder = folder
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         run.complete = False
-        _clear_earlier_run(folder, run)
+        logs = [log_path(folder, group.id) for group in run.plan.groups]
+        check_replaceable([folder / RESULTS, folder / JOURNAL, folder / JUNIT, *logs])
+        (folder / LOGS).mkdir(parents=True, exist_ok=True)
+        _remove_run(folder / EARLIER)
+        _move_run(folder, folder / EARLIER)
         self._journal = (folder / JOURNAL).open("wb")
         self._append(_as_json(run))
 
@@ -185,8 +231,9 @@ class RunWriter:
         self._record({"case": case.model_dump(mode="json")})
 
     def note(self, note: str) -> None:
-        if note not in self.run.notes:
-            self._record({"note": note})
+        with self._lock:
+            if note not in self.run.notes:
+                self._record({"note": note})
 
     def collected(self, group_id: str, case_ids: list[str]) -> None:
         self._record({"group": group_id, "case_ids": sorted(case_ids)})
@@ -203,13 +250,23 @@ class RunWriter:
         self._journal.write(line.encode() + b"\n")
         self._journal.flush()
 
-    def close(self, duration_s: float) -> None:
-        """Replace the journal with the results. If they cannot be written, it stays."""
+    def close(self, duration_s: float, *, provisional: bool = False) -> bool:
+        """Replace the journal with the results. If they cannot be written, it stays.
+
+        A `provisional` run gives way to an earlier one, and then the answer is False.
+        """
         order = {group.id: place for place, group in enumerate(self.run.plan.groups)}
         self.run.cases.sort(key=lambda case: (order[case.group], case.id))
         self.run.complete = all(group.finished for group in self.run.plan.groups)
         self.run.duration_s = round(duration_s, 3)
         with contextlib.suppress(OSError):
             self._journal.close()
+        if provisional and stored_in(self.folder / EARLIER):
+            _remove_run(self.folder)
+            _move_run(self.folder / EARLIER, self.folder)
+            _remove_run(self.folder / EARLIER)
+            return False
+        _remove_run(self.folder / EARLIER)
         write_results(self.run, self.folder)
         (self.folder / JOURNAL).unlink(missing_ok=True)
+        return True

@@ -10,7 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from vramlab.results.findings import cell_text, findings, grouped, ran_on
-from vramlab.results.model import SKIPPED, Case, CellValues, Outcome, PlannedGroup, Run, tally
+from vramlab.results.model import (
+    SKIPPED,
+    START_UP,
+    Case,
+    CellValues,
+    Outcome,
+    PlannedGroup,
+    Run,
+    tally,
+)
 from vramlab.results.text import GRID_AXES, counted, printable
 
 _LOOKS: dict[Outcome, tuple[str, str]] = {
@@ -26,6 +35,7 @@ _CELLS_SHOWN = 6
 _REASONS_SHOWN = 6
 _MESSAGE_LINES = 12
 _TRACEBACK_LINES = 14
+_FACTORY_TRACEBACK_LINES = 60
 _PLUMBING = re.compile(
     r'File ".*([/\\](_?pytest|pluggy|execnet|xdist|vramlab.runner)[/\\]|<frozen )'
     r"|^(Extension modules:|=+ test session|collecting )|::.*\]( [A-Z]+.*)? ?$"
@@ -143,6 +153,8 @@ def _whereabouts(case: Case) -> str:
     if case.details.get("died"):
         ours = [line for line in lines if not _PLUMBING.search(line)]
         return _first_lines("\n".join(ours).removesuffix("--- end of the log"), _TRACEBACK_LINES)
+    if case.test == START_UP:
+        return "\n".join(lines[-_FACTORY_TRACEBACK_LINES:])
     frames = [line for line in lines if not line.startswith((" ", "E ")) and ": in " in line]
     return "\n".join(frames[-3:])
 

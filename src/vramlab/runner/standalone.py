@@ -11,24 +11,33 @@ import pytest
 
 from vramlab.axes import AXES, PROCESS_AXES, TEST_AXES, Cell
 from vramlab.errors import CannotRunError, UsageError
+from vramlab.outcomes import NotRun
 from vramlab.results.model import Gpus
 from vramlab.results.text import counted
 from vramlab.runner.execute.leases import CardLeases
 from vramlab.runner.execute.worker_process import placed_worker
 from vramlab.runner.plan import discovery
 from vramlab.runner.plan.durations import option_seconds
+from vramlab.runner.plan.inherited import distorting, ignored_note
 from vramlab.runner.plan.known_failures import KnownFailures
 from vramlab.runner.plan.matrix import Matrix, machine_source
 from vramlab.runner.plan.planning import Placement
 from vramlab.runner.plan.settings import parse_value
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE
-from vramlab.runner.worker.reporting import failure_message
+from vramlab.runner.worker.reporting import failure_message, own_traceback
 from vramlab.targets import registry
+from vramlab.targets.dependencies import missing_dependency
+from vramlab.targets.spec import factory_error
 from vramlab.virtual import DEFAULT_MACHINES, launch, pytorch
 from vramlab.virtual.machines import Machine, load_machine
 
 _DID_NOT_PASS = pytest.StashKey[bool]()
+_LACK = "not run: a dependency is missing: "
+_UNCONFIRMED = (
+    "SMI cannot rule out another process on the card, so this may be its doing. "
+    "`vramlab run` counts such a failure only if fresh processes repeat it."
+)
 
 
 class Standalone:
@@ -54,6 +63,9 @@ class Standalone:
         files = map(Path, option.known_failures)
         versions = {spec.name: spec.version() for spec in self._specs}
         self._known_failures = KnownFailures.load(files, versions, strict=option.no_known_failures)
+        self._ignored = ignored_note(os.environ)
+        self._unmade: set[str] = set()
+        self._lacks: set[str] = set()
 
     def _find_gpus(self, config: pytest.Config, vendor: str | None) -> Gpus | None:
         if hasattr(config, "workerinput"):
@@ -95,6 +107,8 @@ class Standalone:
 
     def enter_environment(self) -> None:
         cell = self._cell
+        for name in distorting(os.environ):
+            del os.environ[name]
         for spec in self._specs:
             os.environ.update(spec.environment)
         with_torch = self._virtual and any(spec.uses_torch for spec in self._specs)
@@ -130,6 +144,21 @@ class Standalone:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if terminalreporter.verbosity < 0:
             terminalreporter.write_line(self.pytest_report_header())
+        for note in (*self._ignored, *sorted(self._lacks)):
+            terminalreporter.write_line(f"vramlab: {note}")
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if CASE in item.stash and item.stash[CASE].group.target in self._unmade:
+            raise NotRun("the target could not be made")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Read from the reports, because those are all that xdist's controller gets."""
+        if isinstance(report.longrepr, tuple) and report.longrepr[2].startswith(_LACK):
+            self._lacks.add(report.longrepr[2])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._lacks and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = CannotRunError.exit_status
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -149,6 +178,10 @@ class Standalone:
             item.stash[_DID_NOT_PASS] = True
         if case is None or report.skipped:
             return report
+        if call.excinfo and self._is_no_verdict(report, item, call.excinfo.value):
+            return report
+        if report.failed and case.details.pop("unconfirmed", False):
+            report.sections.append(("unconfirmed", _UNCONFIRMED))
         passed = call.when == "teardown" and _DID_NOT_PASS not in item.stash
         if not (call.excinfo or passed):
             return report
@@ -162,6 +195,23 @@ class Standalone:
             report.outcome = "failed"
             report.longrepr = f"passed although it is a known failure: {entry.reason}"
         return report
+
+    def _is_no_verdict(
+        self, report: pytest.TestReport, item: pytest.Item, error: BaseException
+    ) -> bool:
+        """Rewrites the report of a case that lacked a package, or never had a target."""
+        target, cause = item.stash[CASE].group.target, factory_error(error)
+        if cause:
+            self._unmade.add(target)
+            report.longrepr = f"{target} could not be made:\n{own_traceback(cause)}"
+        if lack := missing_dependency(error):
+            report.outcome = "skipped"
+            report.longrepr = (
+                str(item.path),
+                (item.location[1] or 0) + 1,
+                f"{_LACK}{target} {lack}",
+            )
+        return bool(cause or lack)
 
 
 def _variants(environment: Cell) -> tuple[Cell, ...]:

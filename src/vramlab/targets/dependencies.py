@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 import traceback
+from pathlib import Path
 
 _ABSENT_LIBRARY = re.compile(r"cannot open shared object file|DLL load failed")
 _ASKS_FOR_INSTALLING = re.compile(r"install|requires? ", re.IGNORECASE)
@@ -17,8 +18,9 @@ def missing_dependency(error: BaseException | None) -> str | None:
         if error is None:
             break
         if lack := _lack(error):
-            return lack
-        error = error.__cause__ or _reworded(error)
+            return lack + _place(error)
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        error = members[0] if len(members) == 1 else error.__cause__ or _reworded(error)
     return None
 
 
@@ -37,6 +39,12 @@ def _lack(error: BaseException) -> str | None:
     if _ABSENT_LIBRARY.search(text) or (not error.name and _ASKS_FOR_INSTALLING.search(text)):
         return f"needs something that is not installed: {text}"
     return None
+
+
+def _place(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    last = next((frame for frame in frames[::-1] if "importlib" not in frame.filename), None)
+    return f" ({Path(last.filename).name}:{last.lineno}, in {last.name})" if last else ""
 
 
 def _reworded(error: BaseException) -> BaseException | None:

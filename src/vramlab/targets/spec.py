@@ -4,7 +4,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import runpy
-import sys
+import traceback
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from vramlab import gpu
 from vramlab.errors import UsageError, unknown_word
+from vramlab.targets.local_modules import admit_current_folder
 from vramlab.targets.protocols import Setup
 
 Kind = Literal["allocator", "offloader"]
@@ -42,6 +43,11 @@ class TargetSpec:
     @property
     def is_own(self) -> bool:
         return self.subject == "vramlab"
+
+    @property
+    def is_users_module(self) -> bool:
+        """It was named as module:factory."""
+        return self.name == self.factory
 
     @property
     def library(self) -> str | None:
@@ -100,15 +106,38 @@ class TargetSpec:
 
     def _load_factory(self) -> Any:
         module_name, _, attribute = self.factory.partition(":")
-        if self.kind is None and (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-        module = importlib.import_module(module_name)
+        if self.is_users_module:
+            admit_current_folder(module_name)
         try:
-            return reduce(getattr, attribute.split("."), module)
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if self.is_users_module and f"{module_name}.".startswith(f"{error.name}."):
+                raise UsageError(f"target {self.name!r}: there is no module {error.name}") from None
+            raise
+        try:
+            factory = reduce(getattr, attribute.split("."), module)
         except AttributeError:
-            public = [name for name in dir(module) if callable(getattr(module, name))]
+            factory = None
+        if not callable(factory):
+            public = [name for name, value in vars(module).items() if callable(value)]
             problem = unknown_word("factory", attribute, public)
-            raise UsageError(f"{module.__file__}: {problem}") from None
+            raise UsageError(f"{module.__file__ or module_name}: {problem}")
+        return factory
+
+
+def factory_error(error: BaseException | None) -> BaseException | None:
+    """What kept a target from being made, if that is what `error` is or was raised from."""
+    while error is not None:
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_code is TargetSpec.open.__code__ for frame, _ in frames):
+            return error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    return None
+
+
+def is_in_factory(dump: str) -> bool:
+    """The same, for faulthandler's dump of a process that died."""
+    return any(f'"{__file__}"' in line and line.endswith(" in open") for line in dump.splitlines())
 
 
 def torch_vendor() -> str | None:

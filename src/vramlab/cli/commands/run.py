@@ -98,10 +98,11 @@ def _run(plan: "RunPlan", options: "RunOptions") -> None:
     with live_progress(console) as show:
         ending = execute(plan, options, show)
     print_run(console, ending.run, program())
+    kept = "the earlier results are still" if ending.kept_earlier_run else "the cases so far are"
+    kept += f" in {options.out}"
     if ending.write_error:
-        kept = f"the cases recorded so far are in {options.out}"
         raise CannotRunError(f"the run could not go on: {ending.write_error}; {kept}")
-    console.print(printable(f"results: {options.out}"))
+    console.print(printable(kept if ending.kept_earlier_run else f"results: {options.out}"))
     if ending.signal_number:
         raise Exit(128 + ending.signal_number)
     if ending.run.failed:

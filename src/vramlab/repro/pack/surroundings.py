@@ -56,7 +56,7 @@ def describe(evidence: Evidence) -> dict[str, Any]:
 def vendor_dumps(vendor: str, *, uses_torch: bool) -> dict[str, str]:
     commands = dict(_DUMPS[vendor])
     if uses_torch:
-        commands["collect_env.txt"] = [sys.executable, "-m", "torch.utils.collect_env"]
+        commands["collect_env.txt"] = [sys.executable, "-P", "-m", "torch.utils.collect_env"]
     return {
         name: run_program(command, os.environ, _DUMP_LIMIT_S, _MOST_DUMP_BYTES).output
         for name, command in commands.items()

@@ -113,7 +113,7 @@ def _rerun(
     """The words are built afresh from the case, since a stored command could be anything."""
     profile = folder / commands.MACHINE_FILE
     profile.write_text(commands.machine_profile(evidence) or "", encoding="utf-8")
-    words = commands.rerun_words(evidence, str(profile), [sys.executable, "-m", "vramlab"])
+    words = commands.rerun_words(evidence, str(profile), [sys.executable, "-P", "-m", "vramlab"])
     words += ["--out", str(folder / "run"), "-n", "1"]
     if allow_shared:
         words.append("--allow-shared")

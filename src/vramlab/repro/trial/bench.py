@@ -74,7 +74,7 @@ class Bench:
     def replay(self, target: str, kind: str, steps: list[Step], step_limit_s: float) -> Trial:
         if self._server is None:
             self._server = subprocess.Popen(
-                [sys.executable, "-m", "vramlab.repro.trial.trials", str(os.getpid())],
+                [sys.executable, "-P", "-m", "vramlab.repro.trial.trials", str(os.getpid())],
                 env=self.environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

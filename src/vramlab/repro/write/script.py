@@ -36,7 +36,7 @@ _DRIVER_AS_CONTROL = [
     "    lab.target.allocate, lab.target.free = lab.plain.allocate, lab.plain.free",
 ]
 _STAND_INS = {
-    **dict.fromkeys(("NotRun", "Unsupported", "CannotRunError"), "cannot_run"),
+    **dict.fromkeys(("NotRun", "Unsupported", "CannotRunError", "UsageError"), "cannot_run"),
     "Violation": "AssertionError",
     "InvalidValue": "RuntimeError",
     "StepResult": "",

@@ -43,6 +43,7 @@ class Ending:
     run: Run
     signal_number: int | None = None
     write_error: OSError | None = None
+    kept_earlier_run: bool = False
 
 
 def check_virtual_gpus(plan: RunPlan) -> None:
@@ -72,10 +73,14 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
     files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
     known_failures = KnownFailures.load(files, run.environment.targets, strict=options.strict)
     stop, write_error = threading.Event(), None
+    is_refused = kept_earlier_run = False
     with leases.output_folder(options.out), _stopping_on_signals(stop) as signals:
         state = RunState(plan, options, _open_writer(run, options.out), known_failures, stop)
         try:
             _Scheduler(state, on_tick).run()
+        except UsageError:
+            is_refused = True
+            raise
         except OSError as error:
             write_error = error
             run.notes.append(f"stopped: {error}")
@@ -83,10 +88,12 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
             run.notes += [f"stopped by {signal.Signals(number).name}" for number in signals[:1]]
             run.notes += known_failures.unmatched(state.tests) if state.tests else []
             try:
-                state.writer.close(time.monotonic() - started_s)
+                is_empty = not run.cases and not any(group.case_ids for group in run.plan.groups)
+                duration_s, provisional = time.monotonic() - started_s, is_refused or is_empty
+                kept_earlier_run = not state.writer.close(duration_s, provisional=provisional)
             except OSError as error:
                 write_error = error
-    return Ending(run, next(iter(signals), None), write_error)
+    return Ending(run, next(iter(signals), None), write_error, kept_earlier_run)
 
 
 def _open_writer(run: Run, folder: Path) -> RunWriter:
@@ -135,7 +142,10 @@ class _Scheduler:
         )
 
     def run(self) -> None:
-        self._side_by_side([partial(self._run_group, placement) for placement in self._runnable])
+        # One group of each outside target goes first, since only a worker can find it mistyped.
+        trials = {p.spec.name: p for p in self._runnable[::-1] if not p.spec.builtin}
+        ordered = sorted(self._runnable, key=lambda p: p is not trials.get(p.spec.name))
+        self._side_by_side([partial(self._run_group, placement) for placement in ordered])
         if refused := [p for p in self._state.plan.placements if p.refusal]:
             listing = Supervisor(self._state, refused, self._worker, pytest_environment(os.environ))
             self._side_by_side([listing.run])

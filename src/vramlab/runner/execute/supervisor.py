@@ -5,20 +5,23 @@ import difflib
 import os
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from vramlab.axes import Cell
 from vramlab.errors import UsageError
-from vramlab.results.model import Case, Explanation, Shard
+from vramlab.results.model import SHUT_DOWN, START_UP, Case, Explanation, Shard
 from vramlab.results.store import LOG_HEADING, RunWriter, log_path
 from vramlab.runner.cases import case_id, names_test
+from vramlab.runner.execute import confirmation
+from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.options import RunOptions, rerun_command
 from vramlab.runner.execute.worker_process import Death, WorkerProcess, pytest_command
 from vramlab.runner.plan.known_failures import KnownFailures
 from vramlab.runner.plan.planning import Placement, RunPlan
 from vramlab.runner.worker.assignment import Assignment, Event, Worker
+from vramlab.targets.spec import is_in_factory
 
 # A target that dies while it starts would otherwise cost every case a process and a time limit.
 MAX_SET_UP_DEATHS = 3
@@ -58,9 +61,16 @@ class Supervisor:
         self._xdist_workers = xdist_workers
         self._assignment = self._first_assignment(worker)
         self._log = log_path(state.writer.folder, self._first.group.id)
+        self._cases: dict[str, Event] = {}
         self._pending: dict[str, Event] | None = None
         self._uncollectable: list[str] = []
         self._set_up_deaths = 0
+        self._failed_outside_cases: set[str] = set()
+        self._lacks_dependency = False
+        # Of the latest process: its cases in order, its unconfirmed failures, and its -x.
+        self._order: list[str] = []
+        self._suspects: dict[str, Event] = {}
+        self._is_halting = False
 
     def _first_assignment(self, worker: Worker) -> Assignment:
         state, shard = self._state, self._state.options.shard
@@ -85,66 +95,115 @@ class Supervisor:
         self._log.write_text(f"{LOG_HEADING} of {' '.join(self._placements)}\n", encoding="utf-8")
         while self._pending is None or self._pending:
             before = self._progress()
-            for death in self._run_process():
-                self._on_death(death)
+            self._run_pending()
             if self._progress() == before:
                 self._state.writer.note(f"{self._first.group.id} gave no results; see {self._log}")
                 return
-        for group_id in self._placements:
+        # For want of a package, what did run is not enough to make the run green.
+        for group_id in () if self._lacks_dependency else self._placements:
             self._state.writer.finished(group_id)
 
     def _progress(self) -> tuple[int | None, int]:
         return None if self._pending is None else len(self._pending), len(self._uncollectable)
 
-    def _run_process(self) -> list[Death]:
-        options, assignment = self._state.options, self._assignment
-        suite = options.suite.resolve()
-        paths, shared_process = [suite], True
+    def _run_pending(self) -> None:
+        cases, self._order = None, []
         if self._pending is not None:
-            together = [case for case in self._pending.values() if not case["alone"]]
-            cases, shared_process = together or [*self._pending.values()][:1], bool(together)
-            assignment = dataclasses.replace(assignment, case_ids=[case["id"] for case in cases])
-            paths = [*dict.fromkeys(suite / case["test"].partition("::")[0] for case in cases)]
+            together = [i for i, case in self._pending.items() if not case["alone"]]
+            cases = together or [*self._pending][:1]
+        workers = 1 if cases and self._cases[cases[0]]["alone"] else self._xdist_workers
+        try:
+            self._on_deaths(self._run_process(cases, self._on_event, workers))
+            self._confirm_suspects()
+        finally:
+            for identifier, result in self._suspects.items():
+                self._finish(identifier, **confirmation.unconfirmed(result, "was not run again"))
+        if self._is_halting:
+            self._state.stop.set()
+            raise StoppedError
+
+    def _run_process(
+        self, case_ids: Sequence[str] | None, on_event: Callable[[Event], None], workers: int
+    ) -> list[Death]:
+        options, assignment = self._state.options, self._assignment
+        suite, environment = options.suite.resolve(), dict(self._environment)
+        paths = [suite]
+        if case_ids is not None:
+            assignment = dataclasses.replace(assignment, case_ids=list(case_ids))
+            files = (self._cases[each]["test"].partition("::")[0] for each in case_ids)
+            paths = [suite / file for file in dict.fromkeys(files)]
         command = [*pytest_command(suite), *map(str, paths)]
         command += [f"--ignore={suite / path}" for path in self._uncollectable]
-        if self._xdist_workers > 1 and shared_process:
-            command += ["-pxdist.plugin", f"-n{self._xdist_workers}", "--max-worker-restart=0"]
-        command += options.for_pytest()
-        process = WorkerProcess(self._log, self._state.stop, self._on_event)
-        return process.run(assignment, command, self._environment)
+        if workers > 1:
+            command += ["-pxdist.plugin", "-pvramlab.runner.worker.xdist_exits", f"-n{workers}"]
+            command += ["--max-worker-restart=0"]
+            environment["PYTHONSAFEPATH"] = "1"  # -P, for the processes that xdist starts
+        self._process = WorkerProcess(self._log, self._state.stop, on_event)
+        return self._process.run(assignment, [*command, *options.for_pytest()], environment)
+
+    def _confirm_suspects(self) -> None:
+        verdicts = confirmation.confirm(dict(self._suspects), self._order, self._run_again)
+        for identifier, result in verdicts:
+            if result != self._suspects.pop(identifier):
+                self._state.writer.note(f"{identifier}: {result['message']}")
+            self._finish(identifier, **result)
+
+    def _run_again(self, case_ids: Sequence[str]) -> dict[str, Event]:
+        events: list[Event] = []
+        deaths = self._run_process(case_ids, events.append, 1)
+        died = {d.stage["id"]: {"outcome": "failed"} for d in deaths if d.stage["stage"] == "case"}
+        return died | {event["id"]: event for event in events if event["event"] == "result"}
 
     def _on_event(self, event: Event) -> None:
         kind = event.pop("event")
         if kind == "result":
-            self._set_up_deaths = 0
-            self._finish(event.pop("id"), **event)
+            self._on_result(event.pop("id"), event)
         elif kind == "collected" and self._pending is None:
             self._on_collected(event)
         elif kind == "uncollectable":
             self._fail_file(event.pop("path"), **event)
         elif kind == "cannot-start":
-            self._fail_start_up(**event)
+            self._process.dismiss()
+            self._fail_start_up("the target could not be made; see its `start-up` case", **event)
+        elif kind == "cannot-be-made":
+            self._process.dismiss()
+            self._give_up(event["message"], details=event["details"])
         elif kind == "refused":
             raise UsageError(event["message"])
         elif kind == "halt":
             self._state.writer.note(f"pytest ended the run: {event['reason']}")
-            self._state.stop.set()
+            self._is_halting = True
+
+    def _on_result(self, identifier: str, result: Event) -> None:
+        self._set_up_deaths = 0
+        self._order.append(identifier)
+        if result["details"].pop("unconfirmed", False) and result["outcome"] == "failed":
+            self._suspects[identifier] = result
+        else:
+            self._finish(identifier, **result)
 
     def _on_collected(self, event: Event) -> None:
         state = self._state
         state.kinds.update(event["kinds"])
-        state.tests.update(event["tests"])
+        state.tests.update(event["tests"], (START_UP, SHUT_DOWN))
         for glob in state.options.test_globs:
             is_known = any(names_test(glob, test) for test in event["tests"])
             if event["tests"] and not is_known and not self._uncollectable:
                 raise UsageError(f"--test: {_unknown_test(glob, event['tests'])}")
-        self._pending = {case["id"]: case for case in event["cases"]}
+        self._cases = {case["id"]: case for case in event["cases"]}
+        self._pending = dict(self._cases)
         for group_id in self._placements:
             state.writer.collected(group_id, event["group_case_ids"].get(group_id, []))
             state.shares[group_id] = sum(case["group"] == group_id for case in event["cases"])
         for case in event["cases"]:
             if refusal := self._placements[case["group"]].refusal:
                 self._finish(case["id"], outcome=refusal[0], message=refusal[1])
+
+    def _on_deaths(self, deaths: list[Death]) -> None:
+        """xdist's workers share one exit status, so it tells against the likeliest of them."""
+        at_work = [death for death in deaths if death.stage["stage"] not in ("idle", "shut-down")]
+        for death in at_work or sorted(deaths, key=lambda death: len(death.traceback))[-1:]:
+            self._on_death(death)
 
     def _on_death(self, death: Death) -> None:
         stage = death.stage["stage"]
@@ -156,25 +215,26 @@ class Supervisor:
         }
         if stage == "case":
             self._finish(death.stage["id"], outcome="failed", **result)
-            self._set_up_deaths = 0 if death.stage.get("set_up") else self._set_up_deaths + 1
+            was_set_up = death.stage.get("set_up") and not is_in_factory(death.traceback)
+            self._set_up_deaths = 0 if was_set_up else self._set_up_deaths + 1
             if self._set_up_deaths >= MAX_SET_UP_DEATHS:
                 self._give_up(f"{MAX_SET_UP_DEATHS} cases in a row died while being set up")
         elif stage == "collection" and self._pending is None:
             self._fail_file(death.stage["path"], **result)
         elif stage in ("start-up", "collection"):
-            self._fail_start_up(**result)
+            self._fail_start_up("the process could not be started again", **result)
         else:
-            self._state.writer.note(f"outside any case, {self._first.group.id} {death.message}")
+            self._fail_without_case(SHUT_DOWN, **result)
 
-    def _fail_start_up(self, **result: Any) -> None:
+    def _fail_start_up(self, consequence: str, **result: Any) -> None:
         if self._pending is None or self._pending:
-            self._fail_without_case("start-up", **result)
-            self._give_up("the process could not be started again")
+            self._fail_without_case(START_UP, **result)
+            self._give_up(consequence)
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: str, **result: Any) -> None:
         self._pending = self._pending or {}
-        for identifier in list(self._pending):
-            self._finish(identifier, outcome="not-run", message=reason)
+        for identifier in [each for each in self._pending if each not in self._suspects]:
+            self._finish(identifier, outcome="not-run", message=reason, **result)
 
     def _fail_file(self, path: str, **result: Any) -> None:
         if path not in self._uncollectable:
@@ -182,8 +242,10 @@ class Supervisor:
             self._fail_without_case(path, **result)
 
     def _fail_without_case(self, name: str, **result: Any) -> None:
-        cell = self._first.group.environment
-        self._record(self._first, name, cell, is_test=False, outcome="failed", **result)
+        if name not in self._failed_outside_cases:
+            self._failed_outside_cases.add(name)
+            cell = self._first.group.environment
+            self._record(self._first, name, cell, is_test=False, outcome="failed", **result)
 
     def _finish(self, identifier: str, **result: Any) -> None:
         if self._pending and (case := self._pending.pop(identifier, None)):
@@ -213,6 +275,9 @@ class Supervisor:
                 case.known_failure = Explanation(reason=entry.reason, link=entry.link)
                 case.outcome = "unexpected-pass" if failure is None else "known-failure"
                 case.message = _UNEXPECTED_PASS if failure is None else failure
+        if case.lacks_dependency:
+            self._lacks_dependency = True
+            state.writer.note(f"{target} {case.message}")
         state.writer.case(case)
 
 

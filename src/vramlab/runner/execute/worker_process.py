@@ -30,7 +30,6 @@ _POLL_S = 0.05
 # A worker ends itself at its time limit. The runner steps in if even that does not happen.
 _GRACE_S = 10.0
 _LOG_TAIL_BYTES = 4_000
-_PYTEST_ENDINGS = (0, 1, 2, 5)
 _PYTEST_USAGE_ERROR = 4
 
 
@@ -71,7 +70,8 @@ def pytest_command(suite: Path) -> list[str]:
     settings = Path(__file__).with_name("worker.ini")
     # From the parent, test modules are named suite.*, and cannot shadow a user's own.
     roots = (f"--rootdir={suite.parent}", f"--confcutdir={suite}")
-    return [sys.executable, "-m", "pytest", "-c", str(settings), *roots]
+    # -P: a file in the user's folder must not stand in for one of Python's modules.
+    return [sys.executable, "-P", "-m", "pytest", "-c", str(settings), *roots]
 
 
 def check_pytest_arguments(arguments: Sequence[str]) -> None:
@@ -99,6 +99,11 @@ class WorkerProcess:
         self._on_event = on_event
         # By process, because under xdist there are several: its last stage and when that began.
         self._stages: dict[str, tuple[Event, float]] = {}
+        self._is_dismissed = False
+
+    def dismiss(self) -> None:
+        """Nothing more is wanted of the process, and how it ends is held against nobody."""
+        self._is_dismissed = True
 
     def run(
         self, assignment: Assignment, command: Sequence[str], environment: Mapping[str, str]
@@ -117,6 +122,8 @@ class WorkerProcess:
             self._read(events)
             if self._stop.is_set():
                 raise StoppedError
+            if self._is_dismissed:
+                return []
             if status == EXIT_CANNOT_RECORD:
                 raise OSError(f"a worker could not write to {folder}; is that disk full?")
             last_words = self._log_since(log_start)
@@ -126,7 +133,7 @@ class WorkerProcess:
             return [
                 _death(stage, since_s, status, events.crash_dump(name) if name else "", last_words)
                 for name, (stage, since_s) in stages.items()
-                if stage["stage"] != "shut-down" or status not in _PYTEST_ENDINGS
+                if stage["stage"] != "shut-down" or status not in (0, stage.get("status", 0))
             ]
 
     def _follow(
@@ -134,7 +141,7 @@ class WorkerProcess:
     ) -> int | None:
         """The exit status, or None if the process has to be killed."""
         heard_s = time.monotonic()
-        while not self._stop.is_set():
+        while not (self._stop.is_set() or self._is_dismissed):
             try:
                 return process.wait(_POLL_S)
             except subprocess.TimeoutExpired:
@@ -148,6 +155,8 @@ class WorkerProcess:
     def _read(self, events: EventReader) -> bool:
         new_events = events.new_events()
         for process, event in new_events:
+            if self._is_dismissed:
+                break
             stage, _ = self._stages.get(process, ({}, 0))
             if event["event"] == "stage":
                 # pytest.exit() and KeyboardInterrupt end a process tidily, in the middle of a case.
@@ -169,7 +178,8 @@ class WorkerProcess:
 
 def _death(stage: Event, since_s: float, status: int | None, dump: str, log: str) -> Death:
     if status is None or dump.startswith("Timeout"):
-        message = f"hung: no result within the limit of {stage['limit_s']:g} s"
+        awaited = "exit" if stage["stage"] == "shut-down" else "result"
+        message = f"hung: no {awaited} within the limit of {stage['limit_s']:g} s"
     elif fatal := re.match(r"(?:Fatal Python error|Windows fatal exception): (.*)", dump):
         message = f"crashed: {fatal[1]}"
     else:
@@ -177,5 +187,7 @@ def _death(stage: Event, since_s: float, status: int | None, dump: str, log: str
         if stage["stage"] == "start-up" and log:
             last_line = log.splitlines()[-1].removeprefix("INTERNALERROR>").strip()
             message = f"could not start: {last_line}"
+    if stage["stage"] == "shut-down" and message.startswith("crashed"):
+        message += ", as it exited"
     traceback = "\n".join(filter(None, (dump.strip(), f"--- end of the log\n{log}")))
     return Death(stage, message, traceback, round(time.monotonic() - since_s, 3))

@@ -12,6 +12,7 @@ from typing import Any
 from vramlab.errors import refusing
 from vramlab.gpu import host
 from vramlab.results.model import Card, Gpus
+from vramlab.runner.plan.inherited import distorting
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import launch, pytorch
 from vramlab.virtual.machines import Machine
@@ -40,7 +41,7 @@ def discover_each(vendors: Iterable[str]) -> dict[str, Gpus]:
 def _ask_child(vendor: str, environment: Mapping[str, str] | None) -> dict[str, object]:
     try:
         child = subprocess.run(
-            [sys.executable, "-m", "vramlab.runner.plan.probe", vendor],
+            [sys.executable, "-P", "-m", "vramlab.runner.plan.probe", vendor],
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -96,7 +97,8 @@ def target_environment(
     spec: TargetSpec, base: Mapping[str, str], machine: Machine | None, **where: Any
 ) -> dict[str, str]:
     """For a process that runs the target, on `machine` or else on the GPUs that this one sees."""
-    child = dict(base) | spec.environment
+    ignored = distorting(base)
+    child = {name: base[name] for name in base if name not in ignored} | spec.environment
     if machine:
         child = launch.environment(machine, base=without_masks(child), **where)
     return pytorch.environment(child) if spec.uses_torch else child

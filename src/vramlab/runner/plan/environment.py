@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from vramlab.results.model import Environment, Gpus
 from vramlab.runner.plan.discovery import discover, without_masks
 from vramlab.runner.plan.planning import Placement, RunPlan
+from vramlab.targets.origins import origins_of
 from vramlab.targets.spec import installed_version
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine, load_machine, machine_names
@@ -24,10 +25,11 @@ def describe_environment(plan: RunPlan) -> Environment:
     shipped_names = machine_names()
     for gpus in plan.found.values():
         machines += [load_machine(gpus.machine)] if gpus.machine in shipped_names else []
+    used = {n: v for spec in specs.values() for n, v in origins_of(spec).packages.items()}
     return Environment(
         system=platform.platform(),
         python=platform.python_version(),
-        packages=package_versions(),
+        packages=package_versions() | used,
         targets={name: spec.version() for name, spec in specs.items()},
         gpus=[*plan.found.values(), *_virtual_gpus(plan.placements)],
         machines={machine.name: machine.model_dump(mode="json") for machine in machines},

@@ -1,5 +1,6 @@
 """From what the user asked for and what the machine has, to groups of cells."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from vramlab.results.text import counted
 from vramlab.runner.cases import Group
 from vramlab.runner.plan import matrix as matrices
 from vramlab.runner.plan.discovery import discover_each
+from vramlab.runner.plan.inherited import ignored_note
 from vramlab.runner.plan.matrix import Machines, Matrix, Point
 from vramlab.runner.plan.settings import Selection, parse_settings, parse_value
 from vramlab.targets import registry
@@ -114,7 +116,7 @@ def make_plan(request: Request) -> RunPlan:
     placements = _place(points, specs, found, machines)
     if not placements:
         raise CannotRunError("no cell is left: check --only, and the matrix's exclusions")
-    return RunPlan(request, matrix, placements, found, notes)
+    return RunPlan(request, matrix, placements, found, notes + ignored_note(os.environ))
 
 
 def _target(point: Point) -> str:

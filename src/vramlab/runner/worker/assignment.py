@@ -13,6 +13,8 @@ from typing import Any
 from vramlab.runner.cases import Group
 
 EXIT_CANNOT_RECORD = 74  # EX_IOERR
+# pytest's statuses that say only how the cases went, which the events have said already.
+ORDINARY_ENDINGS = (0, 1, 2, 5)
 Event = dict[str, Any]
 
 

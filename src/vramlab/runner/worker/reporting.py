@@ -1,6 +1,7 @@
 """Inside a worker: tells the runner what is collected, what is running, and how it ended."""
 
 import faulthandler
+import re
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -10,12 +11,15 @@ import pytest
 
 from vramlab.errors import UsageError
 from vramlab.outcomes import Unsupported, Violation
-from vramlab.runner.worker.assignment import EventWriter
+from vramlab.runner.worker.assignment import ORDINARY_ENDINGS, EventWriter
 from vramlab.runner.worker.collection import CASE, Collector, needs_own_process, rule_of
+from vramlab.targets.dependencies import missing_dependency
+from vramlab.targets.spec import factory_error
 
 MAX_MESSAGE_CHARS = 2_000
 MAX_TRACEBACK_CHARS = 20_000
 _SEVERITY = ("passed", "unsupported", "not-run", "known-failure", "failed")
+_PLUMBING = re.compile(r"<frozen |[/\\](importlib[/\\]|vramlab.(runner|harness|targets.spec))")
 
 
 class Reporter:
@@ -33,13 +37,12 @@ class Reporter:
         # faulthandler's watchdog is a C thread, so it fires even while a hang holds the GIL.
         faulthandler.dump_traceback_later(limit_s, exit=True, file=self._events.crash_dump_file)
 
-    def cannot_start(self, error: Exception) -> None:
+    def cannot_start(self, error: BaseException) -> None:
         if isinstance(error, UsageError):
             # Bad input that only a worker can discover, such as a mistyped factory.
             self._events.write("refused", message=str(error))
             return
-        frames = pytest.ExceptionInfo.from_exception(error).getrepr(style="short")
-        traceback = shortened(str(frames), MAX_TRACEBACK_CHARS)
+        traceback = own_traceback(error)
         self._events.write("cannot-start", message=failure_message(error), traceback=traceback)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
@@ -85,7 +88,7 @@ class Reporter:
         self._enter("case", self._collector.time_limit_s(item), id=case.id)
         started_s = time.perf_counter()
         handled = yield
-        details = case.details | self._result.pop("violation", {})
+        details = case.details | self._result.pop("details", {})
         duration_s = round(time.perf_counter() - started_s, 4)
         self._events.write(
             "result", id=case.id, duration_s=duration_s, details=details, **self._result
@@ -105,7 +108,14 @@ class Reporter:
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        result = _result_of(report, call.excinfo.value if call.excinfo else None)
+        error = call.excinfo.value if call.excinfo else None
+        result = _result_of(report, error)
+        if report.failed and (cause := factory_error(error)):
+            # No promise of this test was broken, and every other case would fare the same.
+            if result["outcome"] == "failed":
+                self.cannot_start(cause)
+            else:
+                self._events.write("cannot-be-made", **result)
         if _SEVERITY.index(result["outcome"]) > _SEVERITY.index(self._result["outcome"]):
             self._result = result
         elif report.failed:
@@ -116,7 +126,10 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.shouldfail:
             self._events.write("halt", reason=str(session.shouldfail))
-        self._enter("shut-down", self._assignment.start_up_limit_s)
+        # Then any other status shows that something else ended the process.
+        if session.exitstatus in ORDINARY_ENDINGS:
+            session.exitstatus = 0
+        self._enter("shut-down", self._assignment.start_up_limit_s, status=int(session.exitstatus))
 
 
 def _description(item: pytest.Item) -> dict[str, Any]:
@@ -139,6 +152,9 @@ def _result_of(report: pytest.TestReport, error: BaseException | None) -> dict[s
     if report.skipped:
         outcome = "unsupported" if isinstance(error, Unsupported) else "not-run"
         return {"outcome": outcome, "message": shortened(str(error), MAX_MESSAGE_CHARS)}
+    if lack := missing_dependency(error):
+        message = shortened(lack, MAX_MESSAGE_CHARS)
+        return {"outcome": "not-run", "message": message, "details": {"missing_dependency": True}}
     sections = [f"--- {title}\n{text}" for title, text in report.sections]
     result: dict[str, Any] = {
         "outcome": "failed",
@@ -147,8 +163,18 @@ def _result_of(report: pytest.TestReport, error: BaseException | None) -> dict[s
     }
     if violation := _violation_in(error):
         parts = ("rule", "expected", "observed")
-        result["violation"] = {part: str(getattr(violation, part)) for part in parts}
+        result["details"] = {part: str(getattr(violation, part)) for part in parts}
     return result
+
+
+def own_traceback(error: BaseException) -> str:
+    """Without the frames that led to the target's own code."""
+
+    def own_frames(info: pytest.ExceptionInfo[BaseException]) -> Any:
+        return info.traceback.filter(lambda e: not _PLUMBING.search(str(e.path))) or info.traceback
+
+    frames = pytest.ExceptionInfo.from_exception(error).getrepr(style="short", tbfilter=own_frames)
+    return shortened(str(frames), MAX_TRACEBACK_CHARS)
 
 
 def failure_message(error: BaseException) -> str:

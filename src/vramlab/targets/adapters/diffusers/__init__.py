@@ -2,4 +2,6 @@
 
 from vramlab.targets.spec import TargetSpec
 
-TARGETS = [TargetSpec("diffusers", "offloader", ".offloader:Diffusers", ("diffusers", "torch"))]
+# diffusers installs without accelerate, but its group offloading does not work without it.
+_PACKAGES = ("diffusers", "accelerate", "torch")
+TARGETS = [TargetSpec("diffusers", "offloader", ".offloader:Diffusers", _PACKAGES)]

@@ -7,7 +7,7 @@ void free(void* address, size_t size, int device, stream_t stream);
 import ctypes
 from ctypes import c_int, c_size_t, c_void_p
 
-from vramlab.errors import CannotRunError
+from vramlab.errors import CannotRunError, UsageError
 from vramlab.targets.protocols import Setup
 
 
@@ -22,7 +22,11 @@ class Pluggable:
             library = ctypes.CDLL(path)
             self._library_allocate = library[allocate_name]
             self._library_free = library[free_name]
-        except (OSError, AttributeError) as error:
+        except AttributeError as error:
+            raise UsageError(f"no such function: {error}") from None
+        except OSError as error:
+            if str(error).startswith(f"{path}: cannot open"):  # it, and not what it depends on
+                raise UsageError(str(error)) from None
             raise CannotRunError(f"on {vendor}: {error}") from None
         self._library_allocate.argtypes = (c_size_t, c_int, c_void_p)
         self._library_allocate.restype = c_void_p
