@@ -13,7 +13,9 @@ gc.freeze()  # or every unload's collection would walk all that was just importe
 
 
 class Accelerate(TorchOffloader):
-    """It has no budget, and never pins or prefetches, so those arguments change nothing."""
+    """It has no budget, and never pins or prefetches."""
+
+    ignores = ("pinned", "async_copies")
 
     def load(self, weights: Sequence[bytearray], *, device: int, **_: object) -> TorchModel:
         stack = Stack(weights)

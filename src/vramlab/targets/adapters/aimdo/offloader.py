@@ -1,6 +1,7 @@
 """comfy-aimdo's paged weights, driven as its README says that an application should.
 
-It decides what is resident, and the application does the copying. So `pinned` changes nothing.
+It decides what is resident, and the application does the copying: here from pageable memory, and
+with `async_copies` still queued when comfy-aimdo is called next.
 """
 
 import ctypes
@@ -20,6 +21,7 @@ _install_hooks = functools.cache(Hooks)
 
 
 class AimdoVbar:
+    ignores = ("pinned",)
     granularity_bytes = _PAGE_BYTES // 4  # so that a budget of a few weights holds a page
 
     def __init__(self, setup: Setup) -> None:

@@ -30,9 +30,6 @@ class Diffusers(TorchOffloader):
         if async_copies and not pinned:
             raise NotImplementedError("diffusers always pins the weights that it streams")
         stack = Stack(weights)
-        # Real models have something outside their blocks. For one that has nothing there, 0.43
-        # sets up no prefetching, and then never waits for its copies either.
-        stack.register_buffer("scale", torch.ones(1))
         grouping = {"offload_type": "block_level", "num_blocks_per_group": 1}
         onto = torch.device("cuda", device)
         apply_group_offloading(stack, onload_device=onto, use_stream=async_copies, **grouping)
