@@ -20,6 +20,7 @@ EVERYWHERE = ["allocator.py", "self_check.py", "offloader.py"]
     [
         pytest.param("rtx5090", "linux", EVERYWHERE, id="cuda"),
         pytest.param("rx9070xt", "linux", EVERYWHERE, id="rocm"),
+        pytest.param("rtx5090", "linux", ["interrupts.py"], id="cuda-interrupts"),
         pytest.param("rtx5090", "wsl", ["spill.py"], id="cuda-wsl"),
     ],
 )
@@ -55,7 +56,16 @@ def test_the_reference_survives(defect):
 
 def run_in_child(files, environment):
     child = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "-o",
+            "pythonpath=tests/reference",
+        ]
         + [str(ON_GPU / name) for name in files],
         env=environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,

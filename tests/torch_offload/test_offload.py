@@ -6,7 +6,14 @@ import pytest
 
 ON_GPU = Path(__file__).with_name("on_gpu")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_lora.py"
-EVERYDAY = ("tensors.py", "training.py", "shapes.py", "lifecycle.py", "pressure.py")
+EVERYDAY = (
+    "tensors.py",
+    "training.py",
+    "shapes.py",
+    "lifecycle.py",
+    "pressure.py",
+    "interrupts.py",
+)
 
 
 def needing(*packages):
@@ -16,6 +23,7 @@ def needing(*packages):
 
 def pytest_on(*files):
     options = "-q", "--tb=short", "-p", "no:cacheprovider", "--confcutdir", ON_GPU
+    options += "-o", "pythonpath=tests/reference"  # for `interrupting`
     return "-m", "pytest", *options, "--import-mode=prepend", *(ON_GPU / name for name in files)
 
 

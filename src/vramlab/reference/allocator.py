@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import index
 from typing import Any, Self
 
 from vramlab import gpu
+from vramlab.reference import interrupts
 from vramlab.reference.backing import PAGE_BYTES
 from vramlab.reference.books import Stats
 from vramlab.reference.heap import ALIGNMENT_BYTES, Heap
+from vramlab.reference.interrupts import (
+    SIGINT,
+    getsignal,
+    held,
+    shielded,
+    shielded_by_hand,
+    shielded_past_return,
+)
 from vramlab.reference.pool import Block
 from vramlab.sizes import parse_size, round_up
 
@@ -26,6 +36,7 @@ class Allocator:
         budget: the most to take from each device, in bytes or as "20 GiB".
     """
 
+    @shielded
     def __init__(
         self,
         *,
@@ -44,21 +55,30 @@ class Allocator:
         for device in devices:
             self.set_budget(device, budget)
 
+    @shielded_by_hand
     def allocate(self, size_bytes: int, *, device: int = 0, stream: int = 0) -> int:
         """The address of a block for use on `stream`, or 0 for a size of 0.
 
         Raises OutOfMemoryError, a MemoryError, if releasing the cache and evicting do not help.
         """
-        heap = self.heap(device)
-        size_bytes = index(size_bytes)
-        if not 0 < size_bytes <= heap.books.budget_bytes:
-            return self._allocate_nothing(heap, size_bytes)
-        aligned_bytes = round_up(size_bytes, ALIGNMENT_BYTES)
-        while not (block := heap.allocate(aligned_bytes, stream)):
-            if not self._evict(heap, aligned_bytes):
-                raise heap.books.out_of_memory(size_bytes)
-        self._live[block.address] = (heap, block)
-        return block.address
+        if getsignal(SIGINT) is not interrupts.seen_handler:
+            interrupts.guard_handler()
+        address = 0
+        try:
+            heap = self.heap(device)
+            size_bytes = index(size_bytes)
+            if not 0 < size_bytes <= heap.books.budget_bytes:
+                return self._allocate_nothing(heap, size_bytes)
+            aligned_bytes = round_up(size_bytes, ALIGNMENT_BYTES)
+            while not (block := heap.allocate(aligned_bytes, stream)):
+                if not self._evict(heap, aligned_bytes):
+                    raise heap.books.out_of_memory(size_bytes)
+            address = block.address
+            self._live[address] = (heap, block)
+            return address
+        finally:
+            if held:
+                interrupts.deliver(partial(self.free, address))
 
     def empty(
         self,
@@ -78,15 +98,22 @@ class Allocator:
 
         return torch_memory.empty(self._lend, shape, dtype, device, streams)
 
+    @shielded_by_hand
     def free(self, address: int) -> None:
         """Take a block back, even if queued work is using it. A finalizer may call this."""
-        if address in self._lent:
-            raise ValueError(f"{address:#x} belongs to a tensor, and is freed with it")
-        if entry := self._live.pop(address, None):  # one step, so two threads cannot both win
-            heap, block = entry
-            heap.free(block)
-        elif address != 0 and not self._closed:
-            raise self._unknown_block(address)
+        if getsignal(SIGINT) is not interrupts.seen_handler:
+            interrupts.guard_handler()
+        try:
+            if address in self._lent:
+                raise ValueError(f"{address:#x} belongs to a tensor, and is freed with it")
+            if entry := self._live.pop(address, None):  # one step, so two threads cannot both win
+                heap, block = entry
+                heap.free(block)
+            elif address != 0 and not self._closed:
+                raise self._unknown_block(address)
+        finally:
+            if held:
+                interrupts.deliver()
 
     def record_stream(self, address: int, stream: int) -> None:
         """Note that `stream` uses the block too. It must still exist when the block is freed."""
@@ -96,11 +123,13 @@ class Allocator:
         elif address != 0:
             raise self._unknown_block(address)
 
+    @shielded
     def trim(self) -> None:
         """Wait for the devices in use, and return all idle memory to the driver."""
         for heap in self._heaps.values():
             heap.trim()
 
+    @shielded
     def set_budget(self, device: int, budget: int | str | None) -> None:
         """Take no more than this from the device. Live blocks stay, even if they exceed it."""
         heap = self.heap(device)
@@ -113,6 +142,7 @@ class Allocator:
     def stats(self, device: int = 0) -> Stats:
         return self.heap(device).books.stats()
 
+    @shielded
     def close(self) -> None:
         """Return everything to the driver, live blocks too. Later frees are ignored.
 
@@ -123,9 +153,11 @@ class Allocator:
             self.free(address)
         self.trim()
 
+    @shielded_past_return
     def __enter__(self) -> Self:
         return self
 
+    @shielded
     def __exit__(self, *_: object) -> None:
         self.close()
 

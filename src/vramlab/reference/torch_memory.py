@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from vramlab.reference.interrupts import shielded, shielded_past_return
+
 _Loan = tuple[int, Callable[[], None]]
 _Lend = Callable[[int, int, int, list[int] | None], _Loan]
 """`Allocator._lend`: from a size, a device and streams to a block and the way to free it."""
@@ -28,6 +30,7 @@ class _Exported:
             "version": 2,
         }
 
+    @shielded_past_return
     def __del__(self) -> None:
         if self._on_drop:
             self._on_drop()
@@ -74,6 +77,7 @@ def gpu_device(device: Any) -> Any:
     return torch.device("cuda", index)
 
 
+@shielded
 def empty(
     lend: _Lend, shape: int | Sequence[int], dtype: Any, device: Any, streams: Iterable[Any] | None
 ) -> Any:

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from vramlab.gpu import DriverError
+from vramlab.reference.interrupts import shielded, shielded_past_return, shielded_undoing
 from vramlab.reference.offload.copier import Copier
 from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.pinned import PinnedPool
@@ -58,6 +59,7 @@ class Model:
             self.unload()
             raise
 
+    @shielded
     def begin_step(self) -> None:
         """Give up weights if the card is tight, or take them back if there is room again."""
         with self._locked():
@@ -65,6 +67,7 @@ class Model:
                 self._tenant.rebalance()
             self._pin_streamed()
 
+    @shielded_undoing(lambda _, self, index, stream=0, **__: self.release(index, stream))
     def acquire(self, index: int, stream: int = 0, *, backward: bool = False) -> list[int]:
         """Where work queued on `stream` will find a group's weights, until the release."""
         if not 0 <= index < len(self._groups):
@@ -78,6 +81,7 @@ class Model:
                 self._prefetch()
         return [address + offset for offset in self._groups[index].offsets]
 
+    @shielded
     def release(self, index: int, stream: int = 0) -> None:
         """Say that all work on this group has been queued on `stream`. It need not have run."""
         with self._locked():
@@ -87,30 +91,30 @@ class Model:
             self._copier.order_copies_after_use(stream)
             self._tenant.holds.remove((index, stream))
 
-    @contextmanager
-    def use(self, index: int, stream: int = 0, *, backward: bool = False) -> Iterator[list[int]]:
-        addresses = self.acquire(index, stream, backward=backward)
-        try:
-            yield addresses
-        finally:
-            self.release(index, stream)
+    def use(self, index: int, stream: int = 0, *, backward: bool = False) -> "_Holding":
+        """`acquire` and `release` around a `with` block."""
+        return _Holding(self, index, stream, backward)
 
+    @shielded
     def refresh(self, index: int) -> None:
         """Say that a group has changed in host memory, so that its next use copies it again."""
         with self._locked():
             self._residency.filled.discard(index)
 
+    @shielded
     def wait_for_copies(self) -> None:
         """After this, and until the next use, nothing is reading host memory."""
         with self._locked():
             self._copier.wait()
 
+    @shielded
     def vacate(self) -> None:
         """Give up every place that is not held, the buffer's too."""
         with self._locked():
             if self._tenant.give_up(self._residency.device_bytes(), entirely=True):
                 self._card.heap.trim()
 
+    @shielded
     def stop_pinning(self) -> None:
         with self._locked():
             self._copier.stop_pinning()
@@ -133,6 +137,7 @@ class Model:
     def is_loaded(self) -> bool:
         return self._tenant in self._card.tenants
 
+    @shielded
     def unload(self) -> None:
         """Wait for the device and return everything. The host weights may then be freed."""
         heap = self._card.heap
@@ -203,3 +208,20 @@ class Model:
             if not self.is_loaded:
                 raise RuntimeError("this model has been unloaded")
             yield
+
+
+class _Holding(NamedTuple):
+    """Not a generator: a Ctrl-C in contextlib's part of the `with` would skip the release."""
+
+    model: Model
+    group: int
+    stream: int
+    backward: bool
+
+    @shielded_past_return
+    def __enter__(self) -> list[int]:
+        return self.model.acquire(self.group, self.stream, backward=self.backward)
+
+    @shielded
+    def __exit__(self, *_: object) -> None:
+        self.model.release(self.group, self.stream)

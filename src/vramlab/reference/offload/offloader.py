@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from vramlab.reference.allocator import Allocator
+from vramlab.reference.interrupts import shielded, shielded_undoing
 from vramlab.reference.offload.model import Model
 from vramlab.reference.offload.pinned import pinned_pool
 from vramlab.reference.offload.residency import BudgetError
@@ -29,6 +30,7 @@ class Offloader:
         self._abandoned: deque[tuple[Model, object]] = deque()
         heap.evictors.append(self.evict)
 
+    @shielded_undoing(lambda model, *_, **__: model.unload())
     def load(
         self,
         groups: Iterable[Group],
@@ -60,6 +62,7 @@ class Offloader:
             self._models = [*(other for other in self._models if other.is_loaded), model]
         return model
 
+    @shielded
     def evict(self, size_bytes: int) -> int:
         """Hand about this much of the resident weights to the allocator's cache; say how much.
 
@@ -75,6 +78,7 @@ class Offloader:
         """
         self._abandoned.append((model, host_memory))
 
+    @shielded
     def close(self) -> None:
         with self.card.lock:
             while self._models:

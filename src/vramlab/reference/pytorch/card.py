@@ -13,6 +13,7 @@ import torch
 from vramlab.gpu import DriverError, host
 from vramlab.reference import books
 from vramlab.reference.allocator import Allocator
+from vramlab.reference.interrupts import shielded_past_return
 from vramlab.reference.offload import BudgetError, Group, Model, Offloader
 from vramlab.reference.pytorch.headroom import Headroom
 from vramlab.reference.torch_memory import OutOfMemoryError, empty_torch_cache, vendor
@@ -85,6 +86,7 @@ class SharedCard:
         self.release_lingering()
         model.unload()
 
+    @shielded_past_return
     def abandon(self, model: Model, host_memory: object) -> None:
         """For finalizers: unload the model now or, if that is not safe, at the next `locked`."""
         self._offloader.abandon(model, host_memory)
@@ -210,6 +212,7 @@ def _listen_for_ooms() -> None:
     """
     construct = torch.OutOfMemoryError.__init__
 
+    @shielded_past_return
     def __init__(error: BaseException, *args: object, **kwargs: object) -> None:
         construct(error, *args, **kwargs)
         if isinstance(error, OutOfMemoryError):

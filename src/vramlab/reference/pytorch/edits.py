@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.grouping import Entry, entries_of
 from vramlab.reference.pytorch.sources import View
 from vramlab.reference.pytorch.tensor import StreamedTensor, own_attributes, streamed, untraced
@@ -18,6 +19,7 @@ class Hook:
         self.call = call
 
     @untraced
+    @shielded
     def __call__(self, *args: object) -> None:
         if self.call:
             self.call(*args)

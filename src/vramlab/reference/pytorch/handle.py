@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from vramlab.reference.interrupts import shielded, shielded_past_return, shielded_undoing
 from vramlab.reference.pytorch import grouping
 from vramlab.reference.pytorch.card import shared_card
 from vramlab.reference.pytorch.edits import Hook, ModelEdits, move
@@ -47,6 +48,7 @@ class Handle:
         self._budget_bytes = budget_bytes
         self._kept_bytes = kept_bytes
 
+    @shielded
     def stats(self) -> OffloadStats:
         with self._streamer.card.locked():
             core = self._streamer.model.stats()
@@ -63,6 +65,7 @@ class Handle:
             misses=core.misses,
         )
 
+    @shielded
     def remove(self) -> None:
         """Return all device and pinned memory, and put every tensor back where it was."""
         if self._edits:
@@ -72,13 +75,16 @@ class Handle:
             self._edits = None
             empty_torch_cache()
 
+    @shielded_past_return
     def __enter__(self) -> Self:
         return self
 
+    @shielded
     def __exit__(self, *_: object) -> None:
         self.remove()
 
 
+@shielded_undoing(lambda handle, *_, **__: handle.remove())
 def offload(
     model: Any,
     device: Any = None,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.streamer import Streamer
 from vramlab.reference.torch_memory import storage_at, tensor_over
 
@@ -109,6 +110,7 @@ class Cast(ByteSource):
         copy = torch.empty_strided(self._original.shape, self._stride, **options)
         return copy.copy_(self._original.on_device(storages)).untyped_storage()
 
+    @shielded
     def keep(self) -> Any:
         """Become ordinary memory, as it must once it, or its original, is written."""
         with fetched([self]) as storages:

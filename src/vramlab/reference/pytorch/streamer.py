@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from vramlab.reference.interrupts import clean_ups, shielded
 from vramlab.reference.offload import Group, HostRange
 from vramlab.reference.pytorch.card import Hold, SharedCard, release
 
@@ -38,6 +39,7 @@ class Streamer:
         with card.locked():
             self.model = card.load(self._groups, **options)
         self._finalizer = weakref.finalize(self, card.abandon, self.model, groups)
+        _streamers.add(weakref.ref(self, _streamers.discard))
 
     @property
     def is_loaded(self) -> bool:
@@ -53,7 +55,7 @@ class Streamer:
             self._finalizer.detach()
 
     def enter(self, module: Any, _args: object) -> None:
-        self.leave(module)  # KeyboardInterrupt skips the hook that does this
+        self.leave(module)  # a BaseException skips the hook that does this
         if self.is_loaded and not self.is_running:
             # Callers such as `generate` and `decode` go round the top module. Whichever modules
             # they do call, a step has ended when one comes again.
@@ -67,9 +69,11 @@ class Streamer:
 
     def leave(self, module: Any, *_: object) -> None:
         while id(module) in self._calls.open:
-            holds = self._calls.open.popitem()[1]
-            if holds or not self.is_running:  # else the next module may want the same group
-                _let_go(self.card, holds)
+            self._leave_innermost()
+
+    def leave_all(self) -> None:
+        while self._calls.open:
+            self._leave_innermost()
 
     @contextmanager
     def using(self, groups: set[int]) -> Iterator[dict[int, list[int]]]:
@@ -84,6 +88,7 @@ class Streamer:
                 else:
                     release(holds)
 
+    @shielded
     def lend(self, group: int) -> list[int]:
         """Addresses for a raw kernel: good until the running module or autograd node returns."""
         with self.card.locked():
@@ -96,15 +101,22 @@ class Streamer:
                     node.register_hook(self._end_node)
             return hold.addresses
 
+    @shielded
     def refresh(self, group: int) -> None:
         with self.card.locked():
             self.card.release_lingering()
             self.model.refresh(group)
 
+    @shielded
     def wait_for_copies(self) -> None:
         with self.card.locked():
             if self.is_loaded:
                 self.model.wait_for_copies()
+
+    def _leave_innermost(self) -> None:
+        holds = self._calls.open.popitem()[1]
+        if holds or not self.is_running:  # else the next module may want the same group
+            _let_go(self.card, holds)
 
     def _hold(self, groups: set[int]) -> list[Hold]:
         backward = torch._C._current_graph_task_id()
@@ -116,6 +128,20 @@ class Streamer:
         return self.card.hold(self.model, largest_first, stream, backward != -1)
 
 
+_streamers: set[weakref.ref[Streamer]] = set()
+
+
+def _leave_interrupted_calls() -> None:
+    """PyTorch calls no forward hook on a KeyboardInterrupt."""
+    for reference in _streamers.copy():  # in one step, since another thread may be loading
+        if streamer := reference():
+            streamer.leave_all()
+
+
+clean_ups.append(_leave_interrupted_calls)
+
+
+@shielded
 def _let_go(card: SharedCard, holds: list[Hold], *_: object) -> None:
     with card.locked():
         release(holds)

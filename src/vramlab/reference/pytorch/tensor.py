@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.sources import Cast, View, Weight, fetched
 from vramlab.reference.torch_memory import OutOfMemoryError
 
@@ -38,6 +39,7 @@ class StreamedTensor(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     @untraced
+    @shielded
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _handler_for(op)(op, args, kwargs or {})
 
