@@ -1,7 +1,6 @@
 """Sound designs, unlike the reference and unlike each other. None may ever fail."""
 
 import importlib
-import inspect
 from pathlib import Path
 
 import pytest
@@ -76,7 +75,7 @@ def members_of(monkeypatch):
             return {"load"}
         module, _, name = design.partition(":")
         factory = getattr(importlib.import_module(f"designs.{module}"), name)
-        return JUDGED_BY.keys() & dir(inspect.unwrap(factory))
+        return JUDGED_BY.keys() & dir(getattr(factory, "design", factory))
 
     return members
 

@@ -4,7 +4,6 @@ A design is a `Heap`, and an `Allocator` with its choice of the optional methods
 """
 
 import collections
-import functools
 import math
 import threading
 from typing import NamedTuple
@@ -158,4 +157,12 @@ class Closes:
 
 def one_for_the_process(design):
     """A factory that gives every case the same instance, as a library's global would be."""
-    return functools.cache(design)
+    made = []
+
+    def factory(setup):
+        if not made:
+            made.append(design(setup))
+        return made[0]
+
+    factory.design = design
+    return factory
