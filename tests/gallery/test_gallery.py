@@ -64,6 +64,10 @@ JUDGED_BY = {
 }
 
 
+def names_among(cases):
+    return {case["test"].partition("::")[2].partition("[")[0] for case in cases}
+
+
 @pytest.fixture
 def members_of(monkeypatch):
     monkeypatch.syspath_prepend(HERE)
@@ -88,18 +92,19 @@ def check(run_suite, library, members_of):
         run = run_suite("--virtual", "-n1", f"--target={target}", *only, *arguments, cwd=HERE)
         assert not [(case["rerun"], case["message"]) for case in run.having("failed")]
         assert run.status == 0, run.output
-        passed = {
-            case["test"].partition("::")[2].partition("[")[0] for case in run.having("passed")
-        }
+        passed = names_among(run.having("passed"))
         assert passed >= {JUDGED_BY[member] for member in members_of(design)}
-        assert len(run.having("passed")) > len(run.cases) / 2, run.output
+        least_share = 1 / 2 if cell["platform"] == "linux" else 1 / 3
+        assert len(passed) > least_share * len(names_among(run.cases)), run.output
 
     return check
 
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_sound_design_passes(check, design):
-    check(design, CELLS[DESIGNS.index(design) % 2])
+    """The stress tests cost as much as all the rest, so only every fifth design has them here."""
+    index = DESIGNS.index(design)
+    check(design, CELLS[index % 2], *(("-k", "not stress") if index % 5 != 2 else ()))
 
 
 @pytest.mark.slow

@@ -23,3 +23,4 @@ class OnDemandModel(Model):
 
 class OnDemand(Offloader):
     model_class = OnDemandModel
+    ignores = ("pinned", "async_copies")
