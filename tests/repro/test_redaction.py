@@ -1,5 +1,6 @@
 import pytest
 
+from vramlab.repro.pack.adapter import redacted_source
 from vramlab.repro.pack.redaction import Redactor
 
 VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swordfish"}
@@ -20,7 +21,7 @@ VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swo
         ("FAILED/var/home/bob/x.py", "FAILED/var~/.../x.py"),
         ("pluggable:/home/bob/a.so:alloc:free", "pluggable:~/.../a.so:alloc:free"),
         ("Odile's job odile_7 said swordfish", "<user>'s job <user>_7 said <secret>"),
-        ("https://ann:pw@git.example.org/x", "https://<secret>@git.example.org/x"),
+        ("https://ann:pw@git.example.org/x", "https://<host>"),
         ("Authorization: Bearer abcdefgh.ijk", "Authorization: Bearer <secret>"),
         ('{"api_key": "a b"} password=x1', '{"api_key": <secret>} password=<secret>'),
         ("--hf-token abc ok", "--hf-token <secret> ok"),
@@ -33,11 +34,28 @@ VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swo
         ("GET /a?X-Amz-Signature=Zm9v&v=2", "GET /a?X-Amz-Signature=<secret>&v=2"),
         ("ENV AWS_SECRET_ACCESS_KEY wJal/K7MD", "ENV AWS_SECRET_ACCESS_KEY <secret>"),
         ("GPU-1a2b3c4d5e6f7a8b", "GPU-<uuid>"),
-        ("ann@example.org, tcp://10.1.2.3:29500", "<address>, tcp://<address>:29500"),
+        ("ann@example.org, tcp://10.1.2.3:29500", "<address>, tcp://<host>"),
+        ("no slab for /data/heron/unet.safetensors, sorry", "no slab for <path>, sorry"),
+        ('File "/srv/heron/pool.py", line 3', 'File ".../pool.py", line 3'),
+        ("/opt/heron/lib/site-packages/torch/a.py", ".../site-packages/torch/a.py"),
+        ("../heron/pool.py:12: in allocate", ".../pool.py:12: in allocate"),
+        ("PASSED/nas/heron/x and models/heron.txt", "<path> and <path>"),
+        ("from acme/heron-7b in /dev/shm/heron", "from <path> in <path>"),
+        (r"D:\Work\Big Heron\a.txt or E:/Big Heron is", "<path> or <path> is"),
+        (r"'D:\\Work\\my heron.ckpt' \\nas\heron\a", "'<path>' <path>"),
+        ("s3://heron/a, file:///heron/b.", "s3://<host>, file://<host>."),
+        ("https://github.com/acme/heron", "https://<host>"),
+        ("db.heron.example, heron.corp and heron.lab:8080", "<host>, <host> and <host>:8080"),
+        ("refused by 192.168.4.20", "refused by <host>"),
+        ("cannot load heron_v2.safetensors", "cannot load <file>.safetensors"),
+        ("prompt 'a heron's nest' for \"Heron Ltd\"", "prompt '<text>' for \"<text>\""),
+        ("""OSError("no room for 'big heron'")""", """OSError("no room for '<text>'")"""),
     ],
 )
 def test_what_is_personal_goes(text, redacted):
-    assert Redactor(variables=VARIABLES)(text) == redacted
+    redact = Redactor(variables=VARIABLES)
+    assert redact(text) == redacted
+    assert redact(redacted) == redacted
 
 
 @pytest.mark.parametrize(
@@ -47,6 +65,11 @@ def test_what_is_personal_goes(text, redacted):
         "cuMemGetAllocationGranularity _ZN3c104cuda20CUDACachingAllocator6Native",
         "Linux-5.15.167.4-microsoft-standard-WSL2 torch 2.9.0+cu128",
         "oom/test_recovery.py::test_an_impossible_request_is_refused[1PiB]@torch,vendor=cuda",
+        "KeyError: 'pool_size' on 'cuda:0', in the driver's and the target's books",
+        "observed RuntimeError('close broke') at 3 GB/s on 2026/12/01, read and/or written",
+        "--test 'leak/test_a.py::test_b[1 MiB]' --target pluggable:./libmine.so:alloc:free",
+        "https://github.com/pytorch/pytorch/issues/1 https://pytorch.org/docs/stable/cuda.html",
+        r"C:\Windows\System32\nvcuda.dll threading.local() pool.py:120 one\ntwo\nthree",
         "64 MiB at 0x00007f69485ff6c0 on device 0, and the root cause",
     ],
 )
@@ -58,3 +81,21 @@ def test_the_user_of_another_machine_is_learnt_from_the_run():
     redact = Redactor(["in /home/tobias/x.py"], ["0123-serial"], VARIABLES)
 
     assert redact.data({"who": ["tobias", "0123-serial", 3]}) == {"who": ["<user>", "<secret>", 3]}
+
+
+SOURCE = r'''
+"""Written for /srv/heron/jobs."""
+API_TOKEN = "open heron"  # from https://vault.heron.example/a
+sizes = {"small": 8 // 2, "zero": b"\x00"}
+path = "D:\\heron\\a.txt"
+message = f"{sizes['small']} bytes for /data/heron/{path}"
+'''
+
+
+def test_source_loses_its_private_text_and_stays_the_same_program():
+    source, names = redacted_source(SOURCE, Redactor(variables=VARIABLES)), {}
+    exec(source, names)
+
+    assert "heron" not in source
+    assert names["sizes"] == {"small": 4, "zero": b"\x00"}
+    assert names["message"].startswith("4 bytes for ")

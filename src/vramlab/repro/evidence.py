@@ -1,12 +1,15 @@
 """What an investigation found. A pack is written from this alone."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from vramlab.repro.record import Step
 from vramlab.results.model import Case, Run
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual.machines import Machine
+
+ADAPTER_FOLDER = "adapter"
 
 Status = Literal["reproduces", "not-reproduced", "not-run"]
 Layer = Literal["allocator", "offloader", "driver", "caller", "unknown"]
@@ -36,6 +39,15 @@ class Evidence:
     observed: str
     spec: TargetSpec | None = None
     """None where the target cannot be found here."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """What the target needs installed, with the versions that the run had."""
+    adapter: dict[str, str] = field(default_factory=dict)
+    """The user's own modules, redacted, by their paths within ADAPTER_FOLDER."""
+    adapter_roots: set[Path] = field(default_factory=set)
+    """The folders that those came from."""
+    no_adapter_because: str = ""
+    adapter_suffices: bool | None = None
+    """Whether the script failed with just those copies. None if that was not tried."""
     layer: Layer = "unknown"
     race_check: Literal["clean", "found", "not-made"] = "not-made"
     race_finding: str = ""

@@ -12,6 +12,7 @@ from vramlab.harness import LABS
 from vramlab.repro import record
 from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.failures import FailureGroup, broken_rule, recorded_steps
+from vramlab.repro.pack.adapter import add_origins
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.repro.prove import proving
 from vramlab.repro.record import CRASH_RULE, HANG_RULE, Step
@@ -51,6 +52,7 @@ def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Opti
         )
         with contextlib.suppress(UsageError):
             evidence.spec = registry.resolve(case.target)
+        add_origins(evidence, redact)
         _seek_script(evidence, redact, options)
         if evidence.script:
             return evidence
@@ -150,12 +152,21 @@ class _Investigation:
             return None
 
     def _prove(self, steps: list[Step], examination: Examination, bench: Bench) -> bool:
+        """As the pack's reader would have it or, failing that, among the user's own files."""
+        evidence = self._evidence
+        if evidence.adapter:
+            evidence.adapter_suffices = self._prove_once(steps, examination, bench, evidence)
+        return evidence.adapter_suffices or self._prove_once(steps, examination, bench, None)
+
+    def _prove_once(
+        self, steps: list[Step], examination: Examination, bench: Bench, packed: Evidence | None
+    ) -> bool:
         """Keep the first program whose control passes, if that program fails."""
         evidence = self._evidence
         for program in self._programs(steps, examination):
             script = self._source(program)
             environment = self._script_environment(bench)
-            proving.prove_script(script, program, environment, self._program_limit_s)
+            proving.prove_script(script, program, environment, self._program_limit_s, packed)
             if script.runs:
                 break
         if script.failures:

@@ -55,7 +55,7 @@ class TooLargeError(UsageError):
 def check_size(what: object, size_bytes: int) -> None:
     if size_bytes > MAX_RESULTS_BYTES:
         limit = format_size(MAX_RESULTS_BYTES)
-        raise TooLargeError(f"{what}: more than the {limit} of results that vramlab reads at once")
+        raise TooLargeError(f"{what}: more than the {limit} that vramlab reads at once")
 
 
 def stored_in(folder: Path) -> list[Path]:

@@ -4,8 +4,9 @@ import functools
 import importlib.metadata
 import importlib.util
 import json
+import os
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -26,7 +27,8 @@ def origins_of(spec: TargetSpec) -> Origins:
     names, files = list(spec.packages), {}
     if spec.is_users_module:
         imports = follow_imports(spec.factory.partition(":")[0], _loose_module)
-        names += [package for name in sorted(imports.others) for package in _providers(name)]
+        top_level = {*imports.others, *(name for name in imports.local if "." not in name)}
+        names += [package for name in sorted(top_level) for package in _providers(name)]
         for name, module in sorted(imports.local.items()):
             if path := source_file(module):
                 parts = name.split(".")
@@ -51,8 +53,12 @@ def _providers(module: str) -> list[str]:
     if listed := _listed_providers().get(module):
         return sorted(set(listed))
     # An editable install need not list its modules.
-    place = Path(found.origin or "").resolve()
-    return [name for name, root in _editable_roots() if found.origin and place.is_relative_to(root)]
+    named_folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if not found.origin or PathFinder.find_spec(module, list(filter(None, named_folders))):
+        return []
+    return [
+        name for name, root in _editable_roots() if root in Path(found.origin).resolve().parents
+    ]
 
 
 _listed_providers = functools.cache(importlib.metadata.packages_distributions)

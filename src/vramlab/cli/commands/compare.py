@@ -21,7 +21,7 @@ def command(
     from vramlab.diagnose.explain.comparison import compare_recordings
     from vramlab.diagnose.watch.files import is_recording
     from vramlab.results.compare import RunComparison, compare_runs
-    from vramlab.results.store import load_run
+    from vramlab.results.store import check_size, load_run
 
     paths = [old.expanduser(), new.expanduser()]
     recordings = [path for path in paths if is_recording(path)]
@@ -30,6 +30,8 @@ def command(
         raise UsageError(
             f"{recordings[0]} is a recording and the other is a run; give two of a kind"
         )
+    for path in recordings:
+        check_size(path, path.stat().st_size)
     comparison = compare_runs(*runs) if runs else compare_recordings(*recordings)
     print(json.dumps(comparison.as_json(), indent=1) if as_json else comparison.render())
     if comparison.regressed:

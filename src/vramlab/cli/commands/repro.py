@@ -99,10 +99,19 @@ def _report(evidence: "Evidence", written: str) -> None:
         "C file": c_file
         and (c_file.not_run_because or f"failed in {c_file.failures} of {c_file.runs} runs"),
         "control": evidence.control,
+        "adapter": _adapter_words(evidence),
         "pack": written,
     }
     lines = [f"  {label:<9}{words}" for label, words in facts.items() if words]
     _say("\n".join([evidence.case.id, *lines, ""]))
+
+
+def _adapter_words(evidence: "Evidence") -> str:
+    if not evidence.adapter:
+        return evidence.no_adapter_because and f"NOT COPIED: {evidence.no_adapter_because}"
+    words = f"copied, so read before sharing: {', '.join(evidence.adapter)}"
+    is_lacking = evidence.script and evidence.adapter_suffices is False
+    return words + ("; NOT ENOUGH to run the script elsewhere" if is_lacking else "")
 
 
 def _say(text: str) -> None:

@@ -8,6 +8,11 @@ from vramlab.runner.plan.matrix import DEFAULT_MATRIX, matrix_names
 from vramlab.virtual.machines import Machine, load_machine, machine_names
 
 MACHINE_FILE = "machine.yaml"
+REQUIREMENTS_FILE = "requirements.txt"
+
+
+def requirements(evidence: Evidence) -> list[str]:
+    return [f"{name}=={version}" for name, version in evidence.packages.items()]
 
 
 def machine_profile(evidence: Evidence) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vramlab.repro import record
-from vramlab.repro.evidence import Evidence
+from vramlab.repro.evidence import ADAPTER_FOLDER, Evidence
 from vramlab.repro.failures import FailureGroup
 from vramlab.repro.pack import commands, folders, surroundings
 from vramlab.repro.pack.issue import choose_template, write_issue
@@ -49,6 +49,9 @@ def write_pack(folder: Path, evidence: Evidence, log: str, redact: Redactor) -> 
     }
     files = {"issue.md": write_issue(evidence, environment, redact)}
     files |= {name: source.text for name, source in sources.items() if source}
+    files |= {f"{ADAPTER_FOLDER}/{name}": text for name, text in evidence.adapter.items()}
+    if pins := commands.requirements(evidence):
+        files[commands.REQUIREMENTS_FILE] = "".join(f"{pin}\n" for pin in pins)
     files["environment.json"] = json.dumps(environment, indent=1) + "\n"
     files |= {name: redact(text) for name, text in texts.items() if text}
     folders.write_folder(folder, files, redact.data(_summary(evidence)))
@@ -75,6 +78,7 @@ def _summary(evidence: Evidence) -> dict[str, Any]:
     return {
         "case": case.id,
         "target": case.target,
+        "packages": evidence.packages,
         "cell": case.cell,
         "virtual": case.virtual,
         "rule": evidence.rule,

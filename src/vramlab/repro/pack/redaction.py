@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from vramlab.repro.pack.places import FOLDER, SLASH, public_end, without_places, without_urls
 from vramlab.results.text import printable
 
 # As accounts and hosts these identify nobody, and as words a report needs them.
@@ -21,25 +22,20 @@ _SECRET_WORD = r"(?:token|secret|passw(?:or)?d|passphrase|credential|cookie|[_-]
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_WORD}|auth|_pass$|_pwd$|_pat$|_dsn$|webhook", re.I)
 _SHORTEST_SECRET = 6
 
-_SLASH = r"(?:/|\\{1,4})"
-_PART = r"[^\s/\\\"'`<>|:;,()\[\]]+"
 _HOMES = (
-    rf"(?:[A-Za-z]:|/mnt/[a-z]|/[a-z]){_SLASH}(?:Users|Documents and Settings)"
-    rf"|(?:{_SLASH}+wsl[\w.$]*{_SLASH}[\w.-]+)?{_SLASH}(?:home|Users|media|scratch)"
+    rf"(?:[A-Za-z]:|/mnt/[a-z]|/[a-z]){SLASH}(?:Users|Documents and Settings)"
+    rf"|(?:{SLASH}+wsl[\w.$]*{SLASH}[\w.-]+)?{SLASH}(?:home|Users|media|scratch)"
 )
-# A folder's name may have spaces in it, which shows only when a slash follows.
-_FOLDER = rf"{_PART}(?:(?: (?!~){_PART}){{1,3}}(?={_SLASH}))?"
-_HOME = rf"(?:{_HOMES}){_SLASH}(?P<user>{_FOLDER})"
+_HOME = rf"(?:{_HOMES}){SLASH}(?P<user>{FOLDER})"
 
 _SHAPES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)", "<secret>"),
-        (r"(?<=://)[^\s/@]{1,512}@", "<secret>@"),
         (r"(?i)\b(bearer|authorization:(?: \w+)?) [\w.~+/=-]{8,}", r"\1 <secret>"),
         (
             rf"(?i)({_SECRET_WORD}s?(?:[ _-]?(?:number|id))?[\"']?[ \t]*[=:][ \t]*)"
-            r"(?:\"[^\"\n]*\"|'[^'\n]*'|[^\s,;&]+)",
+            r"(?!\s*<secret>)(?:\"[^\"\n]*\"|'[^'\n]*'|[^\s,;&]+)",
             r"\1<secret>",
         ),
         (r"(?i)([?&][\w-]{0,20}(?:sig|signature|key)=)[^\s&\"']+", r"\1<secret>"),
@@ -61,6 +57,12 @@ _SHAPES = [
 # The _Z of a mangled C++ name, and the numbers in it, are no token.
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9])(?<!_(?=Z))[A-Za-z0-9]{24,}")
 
+# The opener marks what is whole sentences or commands, and no value: an error's repr, or an option.
+_QUOTED = re.compile(
+    r"(?P<opener>(?:Error|Exception)\(|--[a-z-]{1,20} )?(?<![\w'\"])(?P<quote>['\"])"
+    r"(?P<inside>(?:(?!(?P=quote)(?!\w)).){1,1000})(?P=quote)(?!\w)"
+)
+
 
 class Redactor:
     """`samples` is text from the run, which names its user even if it was made somewhere else."""
@@ -75,8 +77,8 @@ class Redactor:
             [r"~(?=/(?!\.\.\.))", "/root", *map(_as_pattern, _own_folders(variables))]
         )
         self._path = re.compile(
-            rf"(?:\.\.(?:{_SLASH}\.\.){{0,32}})?(?:{_HOME}|(?<![a-z0-9])(?:{others}))(?![\w-])"
-            rf"(?P<rest>(?:{_SLASH}{_FOLDER})*)"
+            rf"(?:\.\.(?:{SLASH}\.\.){{0,32}})?(?:{_HOME}|(?<![a-z0-9])(?:{others}))(?![\w-])"
+            rf"(?P<rest>(?:{SLASH}{FOLDER})*)"
         )
         texts = [*samples, *variables.values()]
         users = {found["user"] for text in texts for found in re.finditer(_HOME, text)}
@@ -92,10 +94,20 @@ class Redactor:
             text = text.replace(secret, "<secret>")
         # Colour codes go first, or they would glue themselves to the start of a token.
         text = printable(re.sub(r"\x1b\[[0-9;]*m", "", text))
-        text = self._path.sub(_anonymous_path, text)
-        for pattern, replacement in [*_SHAPES, *self._names]:
+        text = self._path.sub(_anonymous_path, without_urls(text))
+        for pattern, replacement in _SHAPES:
             text = pattern.sub(replacement, text)
-        return _LONG_WORD.sub(_unless_a_name, text)
+        text = without_places(text)
+        for pattern, replacement in self._names:
+            text = pattern.sub(replacement, text)
+        return _QUOTED.sub(_unless_code, _LONG_WORD.sub(_unless_a_name, text))
+
+    def value(self, name: str, text: str) -> str:
+        """A string that a program assigns to `name`. Unless it is private, it is left as it is."""
+        if _SECRET_VARIABLE.search(name) and len(text) >= _SHORTEST_SECRET:
+            return "<secret>"
+        redacted = self(text)
+        return text if redacted == printable(text) else redacted
 
     def data(self, value: Any) -> Any:
         """JSON data, with every string in it redacted."""
@@ -107,15 +119,17 @@ class Redactor:
 
 
 def _anonymous_path(found: re.Match[str]) -> str:
-    """A folder's name can be as personal as a user's, so only the file, or its package, stays."""
-    parts = re.split(_SLASH, found["rest"])[1:]
-    for marker in ("site-packages", "dist-packages"):
-        if marker in parts:
-            return "/".join(["~/...", *parts[parts.index(marker) :]])
-    if not parts:
-        return "~"
-    is_code = re.search(r"\.(?:pyc?|so[.\d]*|dll|pyd|cu|cpp|cc|c|h|hpp|hip|yaml)$", parts[-1])
-    return f"~/.../{parts[-1]}" if is_code else "~/..."
+    parts = re.split(SLASH, found["rest"])[1:]
+    return "/".join(["~/...", *public_end(parts)]) if parts else "~"
+
+
+def _unless_code(found: re.Match[str]) -> str:
+    """A name from the program says what went wrong. Other quoted text is the user's data."""
+    quote, inside = found["quote"], found["inside"]
+    is_code = re.fullmatch(r"[\w.:=]*|\W*|\S*(?:\.\.\./|::|<\w+>)\S*|~/\.\.\.|<[\w .]+>", inside)
+    if opener := found["opener"]:
+        return f"{opener}{quote}{_QUOTED.sub(_unless_code, inside)}{quote}"
+    return found[0] if is_code else f"{quote}<text>{quote}"
 
 
 def _unless_a_name(found: re.Match[str]) -> str:
@@ -124,7 +138,7 @@ def _unless_a_name(found: re.Match[str]) -> str:
 
 
 def _as_pattern(folder: str) -> str:
-    return _SLASH.join(map(re.escape, re.split(r"[/\\]", folder.rstrip("/\\"))))
+    return SLASH.join(map(re.escape, re.split(r"[/\\]", folder.rstrip("/\\"))))
 
 
 def _own_folders(variables: Mapping[str, str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vramlab.repro import record
-from vramlab.repro.evidence import Evidence, Proof
+from vramlab.repro.evidence import ADAPTER_FOLDER, Evidence, Proof
 from vramlab.repro.pack import commands
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.results import markdown
@@ -71,7 +71,7 @@ class Sections:
         return f"{what} failed in {proof.failures} of {counted(proof.runs, 'run')}"
 
     def steps(self) -> str:
-        return _paragraphs(*self._script(), *self._c_file(), *self._rerun())
+        return _paragraphs(*self._needs(), *self._script(), *self._c_file(), *self._rerun())
 
     def switches(self) -> str:
         evidence = self.evidence
@@ -140,6 +140,26 @@ class Sections:
         layer = _LAYERS["virtual driver" if is_virtual_driver else evidence.layer]
         return layer.format(target=self._target, defects=defects)
 
+    def _needs(self) -> Iterator[str]:
+        evidence = self.evidence
+        if pins := commands.requirements(evidence):
+            listed = ", ".join(map(markdown.code, pins))
+            yield f"The target needs {listed}: `pip install -r {commands.REQUIREMENTS_FILE}`."
+        if evidence.adapter:
+            yield (
+                f"The reporter's own modules are in `{ADAPTER_FOLDER}/`, "
+                "with private text taken out of their strings and comments. `repro.py` finds them "
+                "there; for `vramlab run`, put that folder on `PYTHONPATH`."
+            )
+            if evidence.script and evidence.adapter_suffices is False:
+                yield (
+                    "**Those copies are not enough.** The script fails as described only beside "
+                    "the originals, which use a library, a file or a string that this pack lacks."
+                )
+        elif evidence.no_adapter_because:
+            reason = self._text(evidence.no_adapter_because)
+            yield f"**The reporter's own modules are needed, and are not in this pack:** {reason}."
+
     def _script(self) -> Iterator[str]:
         evidence, script = self.evidence, self.evidence.script
         if script is None:
@@ -167,8 +187,6 @@ class Sections:
             yield self._commands(prefix, ["python", "repro.py"], script)
         if "ALLOCATOR_LIBRARY" in script.text:
             yield "Set `ALLOCATOR_LIBRARY` to the path of the allocator's library."
-        if "pkgutil.resolve_name" in script.text:
-            yield "The target's module has to be installed, or in the current folder."
         yield from self._listing(script, "python")
 
     def _c_file(self) -> Iterator[str]:

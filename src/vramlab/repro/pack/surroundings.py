@@ -11,6 +11,7 @@ from typing import Any
 from vramlab.diagnose.watch.inject._vramlab_watch import facts
 from vramlab.repro.evidence import Evidence
 from vramlab.repro.trial.bench import gpus_of, run_program
+from vramlab.runner.plan.environment import COMMON_PACKAGES
 
 _DUMP_LIMIT_S = 120.0
 _DUMPS = {
@@ -29,13 +30,16 @@ def describe(evidence: Evidence) -> dict[str, Any]:
     recorded, case = evidence.run.environment, evidence.case
     gpus = gpus_of(evidence.run, case)
     cards = gpus.cards if gpus else []
+    # The run's other targets are not this report's business.
+    wanted = {*COMMON_PACKAGES, *evidence.packages}
+    packages = {name: version for name, version in recorded.packages.items() if name in wanted}
     return {
         "format": 1,
         "virtual": case.virtual,
         "cell": case.cell,
         "system": recorded.system,
         "python": recorded.python,
-        "packages": recorded.packages,
+        "packages": packages,
         "target": {"name": case.target, "version": recorded.targets.get(case.target)},
         "driver": {
             "library": gpus and gpus.driver_path,

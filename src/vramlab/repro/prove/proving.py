@@ -4,10 +4,10 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from vramlab.repro.evidence import Evidence, Proof
+from vramlab.repro.evidence import ADAPTER_FOLDER, Evidence, Proof
 from vramlab.repro.failures import broken_rule
 from vramlab.repro.pack import commands
 from vramlab.repro.record import Step
@@ -26,13 +26,34 @@ _RERUN_LIMIT_S = 900.0
 
 
 def prove_script(
-    source: Proof, program: Program, environment: Mapping[str, str], limit_s: float
+    source: Proof,
+    program: Program,
+    environment: Mapping[str, str],
+    limit_s: float,
+    packed: Evidence | None,
 ) -> None:
+    """With `packed`, in a folder that has its copy of the adapter, and away from the original."""
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "repro.py")
+        path, copies = Path(folder, "repro.py"), Path(folder, ADAPTER_FOLDER)
         path.write_text(source.text, encoding="utf-8")
-        _prove(source, program, [sys.executable, str(path)], environment, limit_s)
-        source.output = source.output.replace(str(path), path.name)
+        if packed:
+            for name, text in packed.adapter.items():
+                (copies / name).parent.mkdir(parents=True, exist_ok=True)
+                (copies / name).write_text(text, encoding="utf-8")
+            search_path = _search_path(environment, packed.adapter_roots, copies)
+            environment = {**environment, "PYTHONPATH": os.pathsep.join(search_path)}
+        command = [sys.executable, str(path)]
+        _prove(source, program, command, environment, limit_s, folder if packed else None)
+        source.output = source.output.replace(folder + os.sep, "")
+
+
+def _search_path(environment: Mapping[str, str], roots: set[Path], copies: Path) -> Iterator[str]:
+    for entry in filter(None, environment.get("PYTHONPATH", "").split(os.pathsep)):
+        folder = Path(entry).resolve()
+        if folder not in roots:
+            yield str(folder)
+        elif any(folder.glob("*.dist-info")):  # its packages are needed, so it is only overlaid
+            yield from (str(copies), str(folder))
 
 
 def prove_c_file(source: Proof, program: Program, bench: Bench, limit_s: float) -> None:
@@ -54,18 +75,19 @@ def _prove(
     command: Sequence[str],
     environment: Mapping[str, str],
     limit_s: float,
+    folder: str | None = None,
 ) -> None:
     """Fill in how often the program fails. If its control does not pass, it is not run at all."""
     if program.control:
         for _ in range(_CONTROL_RUNS):
-            control = run_program([*command, "--control"], environment, limit_s)
+            control = run_program([*command, "--control"], environment, limit_s, folder=folder)
             if control.status != 0:
                 source.not_run_because = "its control did not pass"
                 return
         source.control_output = control.output
 
     def attempt() -> tuple[bool, str]:
-        ending = run_program(command, environment, limit_s)
+        ending = run_program(command, environment, limit_s, folder=folder)
         failed = ending.status == 1 and f"FAILED: {program.rule}: " in ending.output
         return failed, _transcript(ending)
 

@@ -98,10 +98,11 @@ def run_program(
     environment: Mapping[str, str],
     limit_s: float,
     most_bytes: int = _MOST_OUTPUT_BYTES,
+    folder: str | None = None,
 ) -> Exit:
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
     with tempfile.TemporaryFile() as output:
-        with process_tree(command, {**environment, **variables}, output) as process:
+        with process_tree(command, {**environment, **variables}, output, folder) as process:
             try:
                 status = process.wait(limit_s)
             except subprocess.TimeoutExpired:

@@ -13,7 +13,7 @@ from vramlab.gpu.smi_binding import AmdSmi, Nvml
 from vramlab.harness import LABS
 from vramlab.harness.allocators import GIVEN_TWICE_RULE
 from vramlab.repro import record
-from vramlab.repro.evidence import Proof
+from vramlab.repro.evidence import ADAPTER_FOLDER, Proof
 from vramlab.repro.record import Step
 from vramlab.repro.write import runtime
 from vramlab.repro.write.extraction import Extraction, ScriptParts
@@ -167,9 +167,11 @@ def _making_of_target(program: Program) -> list[str]:
             name = f"{quoted(program.control_target)} if CONTROL else {name}"
         opening = f"target = resolve({name}).open(setup.vendor)"
         return ["from vramlab.targets.registry import resolve", opening]
+    packed = quoted(ADAPTER_FOLDER)
     facts = "vendor=setup.vendor, device_count=setup.device_count, library_path=lab.calls.gpu._name"
     return [
-        "sys.path.append(os.getcwd())",
+        "sys.dont_write_bytecode = True",  # or running a pack would alter it
+        f"sys.path += [os.getcwd(), os.path.join(os.path.dirname(__file__), {packed})]",
         f"told = SimpleNamespace({facts})",
         f"target = pkgutil.resolve_name({quoted(spec.factory)})(told)",
     ]

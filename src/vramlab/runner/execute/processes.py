@@ -22,12 +22,16 @@ _WINDOWS_STATUSES = {
 
 @contextlib.contextmanager
 def process_tree(
-    command: Sequence[str], environment: Mapping[str, str], output: IO[bytes]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    output: IO[bytes],
+    folder: str | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run `command` out of Ctrl-C's reach. Nothing of it is alive once the block ends."""
     on_windows = sys.platform == "win32"
     process = subprocess.Popen(
         command,
+        cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=output,

@@ -12,11 +12,13 @@ from vramlab.targets.spec import installed_version
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine, load_machine, machine_names
 
-_PACKAGES = ("vramlab", "pytest", "hypothesis", "nvidia-ml-py", "amdsmi", "torch")
+COMMON_PACKAGES = ("vramlab", "pytest", "hypothesis", "nvidia-ml-py", "amdsmi", "torch")
 
 
 def package_versions() -> dict[str, str]:
-    return {package: version for package in _PACKAGES if (version := installed_version(package))}
+    return {
+        package: version for package in COMMON_PACKAGES if (version := installed_version(package))
+    }
 
 
 def describe_environment(plan: RunPlan) -> Environment:
