@@ -30,4 +30,4 @@ def test_the_books_drift_only_with_the_other_device_current(run_suite, vendor, p
             ("reference", 1, "owner"): "passed",
         }
     (reported,) = [case for case in run.having("failed") if case["test"] == REPORTED_TEST]
-    assert "192 MiB" in reported["message"]
+    assert reported["details"]["observed"].startswith("192 MiB")

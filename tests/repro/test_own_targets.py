@@ -113,7 +113,10 @@ def test_a_card_that_others_use_is_not_put_at_risk_unasked(desk):
     assert desk.vramlab(*on_desktop, *run, test, CHATTER="no").returncode == 1
 
     refused = desk.vramlab(*on_desktop, "repro", "run", "*", "--out", "pack", CHATTER="no")
-    assert (refused.returncode, "pass --allow-shared" in refused.stdout) == (3, True)
+    assert (refused.returncode, desk.open(desk.folder / "pack").manifest["status"]) == (
+        3,
+        "not-run",
+    )
     allowed = ("repro", "run", "*", "--out", "pack", "--allow-shared")
     assert desk.vramlab(*on_desktop, *allowed, CHATTER="no").returncode == 0
     assert desk.open(desk.folder / "pack").manifest["virtual"] is True

@@ -141,7 +141,8 @@ def test_strict_ignores_known_failures(project):
 
 def test_a_run_in_which_nothing_ran_is_not_green(project):
     command = f"vramlab run {project.one_group} --test test_unsupported --out none"
-    assert "no case ran" in project.run(command, status=3)
+    project.run(command, status=3)
+    assert [case.outcome for case in project.results("none").cases] == ["unsupported"]
 
 
 def test_a_mistyped_test_names_the_nearest(project):
@@ -151,12 +152,17 @@ def test_a_mistyped_test_names_the_nearest(project):
 
 def test_a_bad_keyword_is_refused_before_the_earlier_results_are_touched(project):
     before = project.results()
-    assert "-k" in project.run(f"vramlab run {project.one_group} -k 'a and'", status=2)
+    project.run(f"vramlab run {project.one_group} -k 'a and'", status=2)
     assert project.results() == before
 
 
 def test_plain_pytest_under_xdist_says_where_it_runs_and_honours_known_failures(project):
-    options = "--virtual --target driver --known-failures known.yaml -n 2"
+    options = "--virtual --target driver --known-failures known.yaml -n 2 --junit-xml plain.xml"
     output = project.run(f"pytest suite {options} -k 'known or passes or unsupported'", status=0)
     assert "vramlab: driver on 2 virtual cuda GPUs (rtx5090; linux)" in output
-    assert "1 passed, 1 skipped, 1 xfailed" in output
+    cases = ElementTree.parse(project.root / "plain.xml").iter("testcase")
+    assert {c.get("name").partition("[")[0]: [mark.get("type") for mark in c] for c in cases} == {
+        "test_passes": [],
+        "test_unsupported": ["pytest.skip"],
+        "test_known": ["pytest.xfail"],
+    }

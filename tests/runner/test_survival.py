@@ -72,7 +72,8 @@ def test_a_factory_that_raises_fails_once_unless_it_declines_the_vendor(project)
     """
     project.write("mine.py", factory)
     command = "vramlab run --virtual --target mine:make --only devices=1 --only platform=wsl"
-    assert "mine.py:4: in make" in project.run(command, status=1)
+    project.run(command, status=1)
+    assert "mine.py:4: in make" in project.results().cases[0].traceback
     assert [(case.outcome, case.message) for case in project.results().cases] == [
         ("failed", "RuntimeError: no luck"),
         ("unsupported", "CUDA only"),
@@ -121,8 +122,8 @@ def test_a_disk_that_fills_keeps_the_cases_written_so_far(project):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    output = project.run(f"vramlab run {project.one_group}", status=3, preexec_fn=limit_files)
+    project.run(f"vramlab run {project.one_group}", status=3, preexec_fn=limit_files)
     run = project.results()
-    assert "the run could not go on" in output
+    assert 0 < len(run.cases) < 20
     assert not run.complete
     assert {case.outcome for case in run.cases} == {"passed"}

@@ -79,6 +79,7 @@ def _summary(evidence: Evidence) -> dict[str, Any]:
         "case": case.id,
         "target": case.target,
         "packages": evidence.packages,
+        "adapter_suffices": evidence.adapter_suffices if evidence.script else None,
         "cell": case.cell,
         "virtual": case.virtual,
         "rule": evidence.rule,

@@ -19,8 +19,8 @@ _SYSTEM = (
 _PATH = re.compile(
     rf"(?P<kept>(?:~/|(?<![\w./]))\.\.\.(?:/{_PART})*|(?<![\w.~/\\])(?:{_SYSTEM})(?:{SLASH}{_PART})*)"
     rf"|(?P<absolute>(?:(?<![a-z\d])[A-Za-z]:{SLASH}|(?<![\w\\])\\{{2,4}}(?=[\w.-]{{2,}}\\)"
-    rf"|(?<![\w.~/<>*)\]])/+(?=[\w.][\w.-])|(?<![\w~])~(?=\\))"
-    rf"{SLASH}?{FOLDER}(?:{SLASH}+{FOLDER})*{_MORE_OF_NAME})"
+    rf"|(?<![\w.~/<>*)\]])/{{1,3}}(?=[\w.][\w.-])|(?<![\w~])~(?=\\))"
+    rf"{SLASH}?{FOLDER}(?:[/\\]{{1,8}}{FOLDER})*{_MORE_OF_NAME})"
     rf"|(?<![\w.+-])[\w.+-]{{1,255}}(?:{SLASH}(?:[\w+-]+ [A-Z]\w*(?={SLASH})|[\w.+-]+))+"
 )
 _OUR_RELATIVE_PATH = re.compile(r"\w+/test_\w+\.py|(?:vramlab|torch|adapter|logs)/[\w./]+")

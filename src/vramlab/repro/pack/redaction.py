@@ -24,7 +24,7 @@ _SHORTEST_SECRET = 6
 
 _HOMES = (
     rf"(?:[A-Za-z]:|/mnt/[a-z]|/[a-z]){SLASH}(?:Users|Documents and Settings)"
-    rf"|(?:{SLASH}+wsl[\w.$]*{SLASH}[\w.-]+)?{SLASH}(?:home|Users|media|scratch)"
+    rf"|(?:[/\\]{{1,8}}wsl[\w.$]*{SLASH}[\w.-]+)?{SLASH}(?:home|Users|media|scratch)"
 )
 _HOME = rf"(?:{_HOMES}){SLASH}(?P<user>{FOLDER})"
 
@@ -60,7 +60,7 @@ _LONG_WORD = re.compile(r"(?<![A-Za-z0-9])(?<!_(?=Z))[A-Za-z0-9]{24,}")
 # The opener marks what is whole sentences or commands, and no value: an error's repr, or an option.
 _QUOTED = re.compile(
     r"(?P<opener>(?:Error|Exception)\(|--[a-z-]{1,20} )?(?<![\w'\"])(?P<quote>['\"])"
-    r"(?P<inside>(?:(?!(?P=quote)(?!\w)).){1,1000})(?P=quote)(?!\w)"
+    r"(?P<inside>(?:(?!(?P=quote)(?!\w)).){1,500}+)(?P=quote)(?!\w)"
 )
 
 

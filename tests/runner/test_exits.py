@@ -1,0 +1,36 @@
+"""How a test process ends is part of the verdict."""
+
+import pytest
+
+SEGFAULT = "import atexit; atexit.register(ctypes.string_at, 0)"
+# These run after Python has finished, and after faulthandler has let go.
+IN_C = "libc = ctypes.CDLL(None); libc['__cxa_atexit'](libc.{}, None, None)"
+EXIT_1 = "import atexit; atexit.register(os._exit, 1)"
+THREAD = "threading.Thread(target=threading.Event().wait, daemon=False).start()"
+
+
+@pytest.mark.parametrize(
+    ("deed", "options", "message"),
+    [
+        (SEGFAULT, "", "crashed: Segmentation fault, as it exited"),
+        (IN_C.format("abort"), "", "crashed: the process ended with SIGABRT, as it exited"),
+        (IN_C.format("abort"), "-n 2", "crashed: the process ended with SIGABRT, as it exited"),
+        (EXIT_1, "-n 2", "crashed: the process ended with exit status 1, as it exited"),
+        (THREAD, "--matrix short.yaml", "hung: no exit within the limit of 4 s"),
+    ],
+    ids=["handler", "destructor", "destructor-in-xdist", "status-in-xdist", "thread"],
+)
+def test_a_death_at_exit_is_a_failed_case(project, deed, options, message):
+    project.write("short.yaml", "start_up_limit: 4s")
+    project.tests(f"def test_passes(): {deed}")
+    project.run(f"vramlab run {project.one_group} {options}", status=1)
+    assert project.outcomes() == {"test_passes": "passed", "shut-down": "failed"}
+    assert project.cases()["shut-down"].message == message
+
+
+@pytest.mark.parametrize(("deed", "status"), [("pass", 0), (EXIT_1, 1)])
+def test_a_known_failure_does_not_cover_for_a_wrong_exit_status(project, deed, status):
+    project.tests(f"def test_known():\n    {deed}\n    raise RuntimeError")
+    project.write("k.yaml", "known_failures: [{target: driver, test: test_known, reason: known}]")
+    project.run(f"vramlab run {project.one_group} --known-failures k.yaml", status=status)
+    assert ("shut-down" in project.outcomes()) == bool(status)

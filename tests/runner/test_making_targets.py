@@ -1,0 +1,165 @@
+"""What keeps a target from being made is said once, and what is not its doing never fails it."""
+
+import importlib.metadata
+from xml.etree import ElementTree
+
+import pytest
+
+from vramlab.targets.dependencies import missing_dependency
+
+SUITE = """
+@pytest.mark.parametrize("number", range(3))
+def test_uses(cell, target_spec, number):
+    target_spec.open(cell.vendor).allocate(number)
+"""
+SOUND = """
+class Mine:
+    def __init__(self, setup): pass
+    def allocate(self, number): pass
+    def free(self, address): pass
+"""
+RAISES = {
+    "class": "class make(Mine):\n    def __init__(self, setup): read_settings()",
+    "later": """
+import os
+def make(setup):
+    if os.path.exists("called"): read_settings()
+    os.mkdir("called")
+    return Mine(setup)""",
+    "import": "read_settings()",
+}
+
+
+@pytest.fixture
+def run_mine(project):
+    project.tests(SUITE)
+
+    def run(source, *, status, target="mine:make", options=""):
+        project.write("mine.py", SOUND + source)
+        group = project.one_group.replace("driver", target)
+        return project.run(f"vramlab run {group} {options}", status=status)
+
+    return run
+
+
+def outcomes(project):
+    return sorted(case.outcome for case in project.results().cases)
+
+
+@pytest.mark.parametrize("way", RAISES)
+def test_a_factory_that_raises_gives_one_failure_and_prints_its_traceback(project, run_mine, way):
+    output = run_mine(f"def read_settings(): return {{}}['size']\n{RAISES[way]}", status=1)
+    others = [] if way == "import" else ["not-run"] * 3
+    assert outcomes(project) == ["failed", *others]
+    assert project.cases()["start-up"].message == "KeyError: 'size'"
+    assert output.count("mine.py:6: in read_settings") == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import absent_package", {"not-run"}),
+        ("class make(Mine):\n  def __init__(self, setup): import absent_package", {"not-run"}),
+        (
+            "class make(Mine):\n  def allocate(s, n):\n    if n: import absent_package",
+            {"not-run", "passed"},
+        ),
+    ],
+    ids=["imported", "made", "used"],
+)
+def test_a_missing_package_is_named_and_is_neither_red_nor_green(
+    project, run_mine, source, expected
+):
+    run_mine(source, status=3)
+    assert set(outcomes(project)) == expected
+    reasons = {case.message for case in project.results().cases if case.outcome == "not-run"}
+    assert [reason.partition(",")[0] for reason in reasons] == ["needs absent_package"]
+    project.run("vramlab report vramlab-results", status=3)
+
+
+@pytest.mark.parametrize(
+    ("statement", "status", "failures", "skips"),
+    [("1 / 0", "1", "1", "2"), ("import absent", "3", "0", "3")],
+)
+def test_plain_pytest_says_the_same(project, statement, status, failures, skips):
+    project.tests(SUITE)
+    project.write("mine.py", f"{SOUND}class make(Mine):\n  def __init__(self, setup): {statement}")
+    project.run("pytest suite --virtual --target mine:make --junit-xml out.xml", status=int(status))
+    totals = ElementTree.parse(project.root / "out.xml").find("testsuite")
+    assert (totals.get("failures"), totals.get("skipped")) == (failures, skips)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_missing"),
+    [
+        ("import absent.part", True),
+        ("metadata.version('absent')", True),
+        ("raise ImportError('offloading requires the accelerate library')", True),
+        ("raise ImportError('libnuma.so.1: cannot open shared object file', name='ext')", True),
+        ("try: import absent\nexcept ImportError: raise RuntimeError('install absent')", True),
+        ("try: import absent\nexcept ImportError: (lambda: 1 / 0)()", False),
+        ("import json.absent", False),
+        ("from json import absent", False),
+    ],
+)
+def test_a_missing_package_is_told_from_a_bug(source, is_missing):
+    with pytest.raises(Exception) as raised:  # noqa: PT011
+        exec(source, {"metadata": importlib.metadata})
+    assert bool(missing_dependency(raised.value)) == is_missing
+
+
+@pytest.mark.parametrize("options", ["", "-n 2"])
+def test_the_folders_modules_stand_in_for_no_others(project, run_mine, options):
+    for name in ("random", "logging", "json", "pytest", "execnet", "conftest", "sitecustomize"):
+        project.write(f"{name}.py", "raise SystemExit('the wrong module')")
+    project.write("torch.py", "raise SystemExit('the wrong module')")
+    # The target's own import does get the folder's, although Jinja2 is installed too.
+    project.write("jinja2.py", "IS_LOCAL = True")
+    source = "import colorsys, random\nfrom jinja2 import IS_LOCAL\nmake = Mine"
+    run_mine(source, status=0, options=options)
+    assert outcomes(project) == ["passed"] * 3
+
+
+def test_the_shells_settings_reach_no_target_and_are_named(project, run_mine):
+    ignored = ["CUDA_LAUNCH_BLOCKING", "PYTHONOPTIMIZE", "PYTORCH_NO_CUDA_MEMORY_CACHING"]
+    project.environment |= dict.fromkeys([*ignored, "HSA_OVERRIDE_GFX_VERSION"], "1")
+    source = f"""
+import os
+if os.environ.keys() & {ignored} or "HSA_OVERRIDE_GFX_VERSION" not in os.environ:
+    raise RuntimeError
+make = Mine"""
+    run_mine(source, status=0)
+    [note] = project.results().notes
+    assert set(note.partition(": ")[2].split(", ")) >= set(ignored)
+    project.run("pytest suite --virtual --target mine:make", status=0)
+
+
+@pytest.fixture(scope="module")
+def earlier_run(new_project):
+    project = new_project()
+    project.tests(SUITE)
+    project.write("kit/mine.py", SOUND)
+    project.command = "vramlab run " + project.one_group.replace("driver", "kit.mine:Mine")
+    project.run(project.command, status=0)
+    return project
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        ("--test test_usse", 2),
+        ("-k usse", 3),
+        ("--target kit.mine:Mnie", 2),
+        ("--target kit.mien:Mine", 2),
+        ("--target pluggable:libc.so.6:malloc:fere", 2),
+        ("--target pluggable:libabsent.so:malloc:free", 2),
+    ],
+)
+def test_a_mistyped_word_leaves_the_earlier_results_as_they_were(earlier_run, words, status):
+    def stored():
+        paths = (earlier_run.root / "vramlab-results").rglob("*")
+        return {path: path.is_file() and path.read_bytes() for path in paths}
+
+    before = stored()
+    earlier_run.run(f"{earlier_run.command} {words}", status=status)
+    assert stored() == before
