@@ -6,7 +6,13 @@ SEGFAULT = "import atexit; atexit.register(ctypes.string_at, 0)"
 # These run after Python has finished, and after faulthandler has let go.
 IN_C = "libc = ctypes.CDLL(None); libc['__cxa_atexit'](libc.{}, None, None)"
 EXIT_1 = "import atexit; atexit.register(os._exit, 1)"
-THREAD = "threading.Thread(target=threading.Event().wait, daemon=False).start()"
+# The limit is shortened only now, since it is also the one for starting.
+THREAD = """
+    threading.Thread(target=threading.Event().wait, daemon=False).start()
+    for plugin in request.config.pluginmanager.get_plugins():
+        if isinstance(plugin, sys.modules["vramlab.runner.worker.collection"].Collector):
+            vars(plugin.assignment)["start_up_limit_s"] = 0.2
+"""
 
 
 @pytest.mark.parametrize(
@@ -16,13 +22,12 @@ THREAD = "threading.Thread(target=threading.Event().wait, daemon=False).start()"
         (IN_C.format("abort"), "", "crashed: the process ended with SIGABRT, as it exited"),
         (IN_C.format("abort"), "-n 2", "crashed: the process ended with SIGABRT, as it exited"),
         (EXIT_1, "-n 2", "crashed: the process ended with exit status 1, as it exited"),
-        (THREAD, "--matrix short.yaml", "hung: no exit within the limit of 4 s"),
+        (THREAD, "", "hung: no exit within the limit of 0.2 s"),
     ],
     ids=["handler", "destructor", "destructor-in-xdist", "status-in-xdist", "thread"],
 )
 def test_a_death_at_exit_is_a_failed_case(project, deed, options, message):
-    project.write("short.yaml", "start_up_limit: 4s")
-    project.tests(f"def test_passes(): {deed}")
+    project.tests(f"def test_passes(request): {deed}")
     project.run(f"vramlab run {project.one_group} {options}", status=1)
     assert project.outcomes() == {"test_passes": "passed", "shut-down": "failed"}
     assert project.cases()["shut-down"].message == message
