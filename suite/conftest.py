@@ -1,13 +1,17 @@
 """The `lab` fixture, through which every test acts."""
 
 import functools
+import random
 
 import pytest
 
 from vramlab.harness import LABS, Conditions
-from vramlab.outcomes import Violation
+from vramlab.harness.offloaders import OffloaderLab
+from vramlab.outcomes import NotRun, Violation
 
 pytest_plugins = ["vramlab.runner.plugin"]
+
+CUT = 8
 
 
 @pytest.fixture
@@ -22,22 +26,28 @@ def new_lab(lab_kind, cell, target_spec, worker, case_details):
         vendor=cell.vendor,
         exact=worker.exact,
         exclusive=worker.exclusive,
+        may_fill=worker.exclusive is True or worker.allow_shared,
         mismatch=cell.current_device == "other",
     )
-    labs = []
+    labs, open_new_target = [], functools.partial(target_spec.open, cell.vendor)
 
     def close_last(strictly=False):
         if labs:
             labs[-1].close()
             closed = labs.pop()
-            if closed.spoiled:
+            if closed.spoiled or closed.left_memory:
                 worker.retire()
             if strictly and (error := closed.closing_error):
                 raise Violation("cleaning up succeeds", "no error", repr(error)) from error
 
     def make():
+        earlier, open_target = labs[-1] if labs else None, open_new_target
         close_last()
-        labs.append(LABS[lab_kind](functools.partial(target_spec.open, cell.vendor), conditions))
+        if earlier and (lasting := earlier.lasting_target) is not None:
+            open_target = lambda: lasting  # noqa: E731
+        elif earlier and earlier.left_memory and earlier.is_half_full():
+            raise NotRun("the target keeps memory after close(), and the test needs many of it")
+        labs.append(LABS[lab_kind](open_target, conditions))
         case_details.update(kind=lab_kind, steps=labs[-1].steps)
         return labs[-1]
 
@@ -53,15 +63,37 @@ def lab(new_lab):
 
 
 @pytest.fixture
-def effort(worker, target_spec):
-    """What a test multiplies its repeats by.
+def effort(new_lab, worker, case_details):
+    """Turns a test's count of repeats into this run's. It is the same for every target.
 
-    A library gets more even in a quick run. It has no books and cannot be trimmed, so a leak shows
-    only once it has outgrown the slabs.
+    Only one that declares costly calls gets less, in a quick run, and the result says so.
     """
-    if worker.depth != "quick":
-        return 10
-    return 8 if target_spec.call_cost == "low" else 1
+
+    def scaled(count):
+        if worker.depth != "quick":
+            return 2 * count
+        if getattr(new_lab.open_labs[-1].target, "call_cost", None) != "high":
+            return count
+        case_details["cut_to_one_in"] = CUT
+        return max(1, count // CUT)
+
+    return scaled
+
+
+class Draws(random.Random):
+    def between(self, low, high):
+        """As likely in one order of magnitude as in another."""
+        return int(low * (high / low) ** self.random())
+
+    def past(self, count):
+        """A little more, so that no limit of a target's can be tuned to the suite."""
+        return count + self.randrange(count // 16, count // 4) + 1
+
+
+@pytest.fixture
+def draws(request, worker):
+    """Sizes, counts and orders that follow from the run's seed, and are each test's own."""
+    return Draws(f"{worker.seed}/{request.node.originalname}")
 
 
 @pytest.fixture
@@ -81,21 +113,31 @@ def new_model(lab, cell):
     return make
 
 
+def require_heeded_axes(lab, cell):
+    for argument in ("pinned", "async_copies"):
+        if getattr(cell, argument) and isinstance(lab, OffloaderLab):
+            lab.require_heeded(argument)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
     __tracebackhide__ = True
     new_lab = pyfuncitem.funcargs.get("new_lab")
     if new_lab is None:
         return (yield)
+    lab, cell = pyfuncitem.funcargs.get("lab"), pyfuncitem.funcargs["cell"]
     try:
-        if "lab" in pyfuncitem.funcargs:
-            pyfuncitem.funcargs["lab"].start()
+        if lab:
+            lab.start()
+            require_heeded_axes(lab, cell)
         result = yield
-        for lab in new_lab.open_labs:
-            lab.finish()
+        for each in new_lab.open_labs:
+            each.finish()
         new_lab.close_last(strictly=True)
+        if cell.pinned and isinstance(lab, OffloaderLab):
+            lab.require_pinning_seen()
     except Violation:
-        if any(lab.witness.may_have_seen_neighbour for lab in new_lab.open_labs):
+        if any(each.witness.may_have_seen_neighbour for each in new_lab.open_labs):
             pyfuncitem.funcargs["case_details"]["unconfirmed"] = True
         raise
     # A pass needs no repro, and thousands of records would swell the results.

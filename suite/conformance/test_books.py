@@ -3,43 +3,77 @@
 import pytest
 
 from vramlab.harness import DRIVER_SLACK_BYTES
-from vramlab.sizes import KiB, MiB
+from vramlab.sizes import GiB, KiB, MiB
 
 pytestmark = pytest.mark.allocator
 
 SIZES = [1, 777, 100 * KiB, MiB + 1, 5 * MiB, 33 * MiB - 1]
 # The driver rounds a large request up to 2 MiB without saying so, and no books can count that.
-NEARLY_WHOLE_PAGES = [1, 777, 100 * KiB, 2 * MiB - 1, 6 * MiB, 34 * MiB - 1]
+NEARLY_WHOLE_PAGES = [1, 777, 100 * KiB, 2 * MiB - 1, 6 * MiB, 34 * MiB - 1, 300 * MiB]
 
 
-def test_the_books_balance_after_reuse(lab):
+def test_the_books_balance_after_reuse(lab, draws):
     """Whatever was rounded, split or reused, each free takes off what its allocation put on."""
     lab.require("counted_bytes")
-    stream = lab.stream(0)
+    stream, other = lab.stream(0), lab.stream(0)
     before = lab.counted(0)
-    for sizes in (SIZES, [size * 2 // 3 + 1 for size in reversed(SIZES)]):
-        blocks = [lab.allocate(size, stream) for size in sizes]
+    drawn = [draws.between(1, 400 * MiB) for _ in range(8)]
+    smaller = [size * 2 // 3 + 1 for size in reversed(SIZES)]
+    for sizes, user in ((SIZES, stream), (smaller, stream), (SIZES, other), ([0, *drawn], stream)):
+        blocks = [lab.allocate(size, user) for size in sizes]
         lab.expect(lab.counted(0) - before >= sum(sizes), "the books count every live byte")
+        for block in blocks[::2]:  # these cannot go straight back to the cache
+            lab.write(block)
+            if lab.offers("record_stream"):
+                lab.record_stream(block, lab.stream(0))
         lab.free_each(blocks)
+        lab.synchronize()
     lab.settle()
     lab.expect(lab.counted(0) == before, "the books return to where they started")
 
 
+@pytest.mark.fills
+@pytest.mark.only(platform="linux")
+def test_the_books_count_past_4_gib(lab):
+    """Neither figure passes through 32 bits."""
+    figures = [
+        getattr(lab, name) for name in ("counted", "reserved") if lab.offers(f"{name}_bytes")
+    ]
+    if not figures:
+        lab.require("counted_bytes")
+    lab.require_free(0, 9 * GiB)
+    stream = lab.stream(0)
+    before = lab.counted(0) if lab.offers("counted_bytes") else None
+    block = lab.allocate(4 * GiB + 2 * MiB, stream)
+    for figure in figures:
+        lab.expect(figure(0) >= block.size_bytes, "the books count every live byte")
+    lab.free(block)
+    lab.settle()
+    if before is not None:
+        lab.expect(lab.counted(0) == before, "the books return to where they started")
+
+
 def test_reserved_bytes_agree_with_the_driver(lab):
     """What the target says it has taken from the driver is what the driver has given it."""
-    lab.require("reserved_bytes", "trim")
-    stream = lab.stream(0)
-    lab.free(lab.allocate(MiB, stream))  # first use may set up more than it hands out
-    lab.settle()
-    unexplained = lab.used(0) - lab.reserved(0)
+    lab.require("reserved_bytes")
+    for owner in dict.fromkeys([0, lab.devices[-1]]):
+        stream = lab.stream(owner)
+        lab.free(lab.allocate(MiB, stream))  # first use may set up more than it hands out
+        lab.settle()
+        unexplained = lab.used(owner) - lab.reserved(owner)
 
-    def expect_agreement(when):
-        gap = lab.growth(0, unexplained + lab.reserved(0))
-        lab.expect(gap <= DRIVER_SLACK_BYTES, f"the books miss nothing {when}")
-        lab.expect(gap >= -DRIVER_SLACK_BYTES, f"the books invent nothing {when}")
+        def expect_agreement(when, owner=owner, unexplained=unexplained):
+            gap = lab.growth(owner, unexplained + lab.reserved(owner))
+            lab.expect(gap <= DRIVER_SLACK_BYTES, f"the books miss nothing {when}")
+            lab.expect(gap >= -DRIVER_SLACK_BYTES, f"the books invent nothing {when}")
 
-    blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
-    expect_agreement("after allocating")
-    lab.free_each(blocks[1:])
-    lab.settle()
-    expect_agreement("after trimming")
+        for _ in range(2):
+            blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
+            blocks.append(lab.allocate_many(32, 512 * KiB, stream))
+            lab.synchronize()
+            expect_agreement("after allocating")
+            lab.free_each(blocks[1:])
+            lab.synchronize()
+            expect_agreement("after freeing")
+        lab.settle()
+        expect_agreement("after trimming")

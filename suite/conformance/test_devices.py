@@ -1,7 +1,11 @@
 """A block belongs to its device, whichever device is current and whichever thread asks."""
 
+import itertools
+
 import pytest
 
+from vramlab.harness import DRIVER_SLACK_BYTES
+from vramlab.harness.trends import expect_no_trend
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.allocator
@@ -19,9 +23,6 @@ def free_past_the_cache(lab, block):
 def test_a_block_is_on_the_device_asked_for(lab):
     """A block is on the device that was named, even when another device's is idle in the cache."""
     streams = [lab.stream(owner, default=True) for owner in lab.devices]
-    for stream in streams:
-        lab.stand_for(stream.device)
-        lab.empty_cache(EACH_PATH, stream)
     for owner in [*lab.devices, 0]:
         lab.stand_for(owner)
         for block in [lab.allocate(size, streams[owner]) for size in EACH_PATH]:
@@ -38,10 +39,20 @@ def test_the_current_device_is_left_as_found(lab):
     for owner in lab.devices:
         stream = lab.stream(owner, default=True)
         current = lab.stand_for(owner)
-        lab.empty_cache(EACH_PATH, stream)
-        for size in [0, *EACH_PATH, *EACH_PATH]:  # from the driver, and then from the cache
-            block = lab.allocate(size, stream)
+        if lab.offers("set_budget"):
+            lab.set_budget(owner, lab.driver.memory_info(owner).total_bytes)
+        for name in ("counted", "reserved"):
+            if lab.offers(f"{name}_bytes"):
+                getattr(lab, name)(owner)
+        lab.expect(lab.current_device() == current, "the books keep the current device")
+        other = lab.stream(owner)
+        # From the driver, from the cache, and from another stream's cache.
+        for size, user in itertools.product([0, *EACH_PATH], (stream, stream, other)):
+            block = lab.allocate(size, user)
             lab.expect(lab.current_device() == current, "allocating keeps the current device")
+            if user is other and lab.offers("record_stream"):
+                lab.record_stream(block, stream)
+                lab.expect(lab.current_device() == current, "recording keeps the current device")
             lab.free(block)
             lab.expect(lab.current_device() == current, "freeing keeps the current device")
         lab.trim()
@@ -85,7 +96,6 @@ def test_freed_memory_returns_to_its_owner(lab):
     for owner in lab.devices:
         stream = lab.stream(owner, default=True)
         lab.set_device(owner)
-        lab.empty_cache([64 * MiB], stream)
 
         def cycle(stream=stream):
             lab.set_device(stream.device)
@@ -94,7 +104,7 @@ def test_freed_memory_returns_to_its_owner(lab):
             lab.free(block)
             lab.synchronize()
 
-        lab.expect_no_trend(owner, cycle, 8, "nothing is stranded")
+        expect_no_trend(lab, stream, cycle, 8, "nothing is stranded")
 
 
 @by_current_device
@@ -103,7 +113,6 @@ def test_a_thread_new_to_the_gpu_can_free(lab):
     owner = lab.devices[-1] if lab.conditions.mismatch else 0  # a new thread starts on device 0
     stream = lab.stream(owner, default=True)
     lab.set_device(owner)
-    lab.empty_cache([64 * MiB], stream)
     counted = lab.counted(owner) if lab.offers("counted_bytes") else None
 
     def cycle(free=lab.free):
@@ -116,7 +125,7 @@ def test_a_thread_new_to_the_gpu_can_free(lab):
     if counted is not None:
         cycle(lambda block: free_past_the_cache(lab, block))
         lab.expect(lab.counted(owner) == counted, "the free is booked on the owner")
-    lab.expect_no_trend(owner, cycle, 8, "nothing is stranded")
+    expect_no_trend(lab, stream, cycle, 8, "nothing is stranded")
 
 
 def test_a_thread_new_to_the_gpu_can_allocate(lab):
@@ -124,10 +133,28 @@ def test_a_thread_new_to_the_gpu_can_allocate(lab):
     owner = lab.devices[-1]
     stream = lab.stream(owner, default=True)
     lab.set_device(owner)  # for this thread only
-    lab.empty_cache([71 * MiB], stream)
+    for thread, size in enumerate([71 * MiB, *EACH_PATH], 1):
+        lab.switch_thread(thread)
+        block = lab.allocate(size, stream)
+        lab.expect(lab.owner(block) == owner, "the block is on the device asked for")
+        lab.switch_thread(0)
+        lab.free(block)  # so that the next thread finds a cache to look through
+
+
+def test_a_thread_new_to_the_gpu_can_trim(lab):
+    """A thread that has never chosen a device can return what other threads left idle."""
+    lab.require("trim")
+    lab.require_giving_back()
+    stream = lab.stream(lab.devices[-1])
+    lab.set_device(stream.device)
+    free_past_the_cache(lab, lab.allocate(KiB, stream))
+    before = lab.used(stream.device)
+    lab.free_each([lab.allocate(size, stream) for size in EACH_PATH])
+    lab.synchronize()
     lab.switch_thread(1)
-    block = lab.allocate(71 * MiB, stream)
-    lab.expect(lab.owner(block) == owner, "the block is on the device asked for")
+    lab.trim()
+    lab.switch_thread(0)
+    lab.expect(lab.growth(stream.device, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
 
 
 @pytest.mark.isolated
@@ -137,5 +164,10 @@ def test_an_unused_device_gets_no_context(new_lab):
     lab = new_lab()
     before = lab.used_by_smi(0)
     lab.start(lab.devices[-1])
-    free_past_the_cache(lab, lab.allocate(64 * MiB, lab.stream(lab.devices[-1])))
+    stream = lab.stream(lab.devices[-1])
+    for size in (64 * MiB, 4 * KiB):
+        block = lab.allocate(size, stream)
+        if lab.offers("record_stream"):
+            lab.record_stream(block, lab.stream(stream.device))
+        free_past_the_cache(lab, block)
     lab.expect(lab.used_by_smi(0) - before <= 64 * MiB, "device 0 stays untouched")

@@ -1,150 +1,157 @@
 """Repeating the same work takes no more of anything than doing it the first few times did."""
 
+import functools
+
 import pytest
 
 from vramlab.harness import DRIVER_OBJECTS, DRIVER_SLACK_BYTES
+from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.allocator
 
-WARM_UP_ROUNDS = 5
 
-
-def repeat(lab, times, sizes, stream, second_stream=None):
-    for _ in lab.rounds(times):
-        for block in [lab.allocate(size, stream) for size in sizes]:
-            if second_stream and lab.offers("record_stream"):
-                lab.record_stream(block, second_stream)
-            lab.free(block)
-        lab.synchronize()
+def use_once(lab, sizes, stream, second_stream=None):
+    for block in [lab.allocate(size, stream) for size in sizes]:
+        if second_stream and lab.offers("record_stream"):
+            lab.record_stream(block, second_stream)
+        lab.free(block)
+    lab.synchronize()
 
 
 @pytest.mark.axes("current_device")
-@pytest.mark.parametrize(
-    ("sizes", "times"),
-    [
-        # Seventeen of them, so that "every hundredth" does not always fall on the same size.
-        pytest.param([MiB - KiB] * 6 + [4 * KiB] * 10 + [48 * KiB], 150, id="small"),
-        pytest.param([3 * MiB, 6 * MiB, 17 * MiB, 33 * MiB, 70 * MiB], 105, id="large"),
-    ],
-)
-def test_device_memory_does_not_grow(lab, sizes, times, effort):
-    """An identical workload does not grow on the device, by even one free in a hundred."""
+@pytest.mark.parametrize("size_class", ["small", "large"])
+def test_device_memory_does_not_grow(lab, draws, effort, size_class):
+    """An identical workload does not grow on the device, by even one free in a thousand."""
+    # A prime number of them, so that "every hundredth" does not always fall on the same size.
+    if size_class == "small":
+        drawn = [draws.between(1, MiB) for _ in range(4)]
+        sizes, times = [MiB - KiB] * 6 + [4 * KiB] * 3 + [0, 1, 500, 48 * KiB, *drawn], 48
+    else:
+        drawn = [draws.between(5 * MiB, 100 * MiB) for _ in range(2)]
+        sizes, times = [3 * MiB, 6 * MiB, 17 * MiB, 33 * MiB, 70 * MiB, *drawn], 240
     stream = lab.stream(lab.devices[-1])
-    lab.set_device(stream.device)
-    lab.empty_cache(sizes, stream)
     lab.stand_for(stream.device)
-    repeat(lab, WARM_UP_ROUNDS * effort, sizes, stream)
-    before = lab.used(stream.device)
-    repeat(lab, times * effort, sizes, stream)
-    growth = lab.growth(stream.device, before)
-    lab.expect(growth <= DRIVER_SLACK_BYTES, "device memory does not grow")
+    cycle = functools.partial(use_once, lab, sizes, stream)
+    expect_no_trend(lab, stream, cycle, effort(times), "device memory does not grow")
 
 
 @pytest.mark.depth("full")
 @pytest.mark.only(platform="linux")
 def test_a_rare_loss_adds_up(lab):
-    """An identical workload does not grow on the device, by even one block in a thousand cycles."""
-    sizes, stream = [5 * MiB, 9 * MiB, 21 * MiB], lab.stream(0)
-    lab.empty_cache(sizes, stream)
-    repeat(lab, 50, sizes, stream)
-    before = lab.used(0)
-    repeat(lab, 5000, sizes, stream)
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "device memory does not grow")
+    """An identical workload does not grow on the device, by even one block in 16,000 cycles."""
+    stream = lab.stream(0)
+    cycle = functools.partial(use_once, lab, [5 * MiB, 9 * MiB, 21 * MiB], stream)
+    expect_no_trend(lab, stream, cycle, 16_500, "device memory does not grow")
 
 
 def test_blocks_freed_while_busy_come_back(lab):
     """A block that could not be reused at once is reused later, not forgotten."""
     own, other = lab.stream(0), lab.stream(0)
-    lab.empty_cache([90 * MiB], own)
-    user = other if lab.offers("record_stream") else own
 
     def cycle():
-        blocks = lab.allocate_many(3, 90 * MiB, own)
-        lab.wait(user, own)
-        lab.gate(user)
-        lab.write(blocks, user)
-        for block in [lab.take(blocks) for _ in range(3)]:
-            if user is other:
-                lab.record_stream(block, other)
-            lab.free(block)
-        lab.free(lab.allocate(90 * MiB, other))  # the target looks, and finds them busy
-        lab.synchronize()
+        for user in (own, other)[: 1 + lab.offers("record_stream")]:
+            batches = [lab.allocate_many(3, 90 * MiB, own), lab.allocate_many(24, 400 * KiB, own)]
+            lab.wait(user, own)
+            lab.gate(user)
+            for blocks in batches:
+                lab.write(blocks, user)
+                if user is other:
+                    lab.record_stream(blocks, other)
+                lab.free(blocks)
+            for size in (90 * MiB, 400 * KiB):  # the target looks, and finds them busy
+                lab.free(lab.allocate(size, other))
+            lab.synchronize()
 
-    lab.expect_no_trend(0, cycle, 2, "busy blocks are not lost")
+    expect_no_trend(lab, own, cycle, 2, "busy blocks are not lost")
 
 
 def test_threads_that_end_leave_nothing_behind(lab):
     """What a thread has freed serves other threads once it is gone."""
     stream = lab.stream(0)
-    lab.empty_cache([64 * MiB], stream)
 
     def work():
         lab.set_device(0)
-        lab.free(lab.allocate(64 * MiB, stream))
+        lab.free_each([lab.allocate(size, stream) for size in (64 * MiB, 900 * KiB, 30 * KiB)])
         lab.synchronize(stream)
 
-    lab.expect_no_trend(0, lambda: lab.together(work), 8, "an ended thread strands nothing")
+    expect_no_trend(lab, stream, lambda: lab.together(work), 8, "an ended thread strands nothing")
 
 
 @pytest.mark.only(platform="linux")
-def test_thousands_of_blocks_can_be_live(lab, effort):
+def test_thousands_of_blocks_can_be_live(lab, draws, effort):
     """No table or free list overflows: thousands of blocks are distinct, and all come back."""
     stream = lab.stream(0)
-    lab.empty_cache([], stream)
-    # A target may give each block a 2 MiB page of its own.
-    fitting = lab.driver.memory_info(0).free_bytes * 3 // 4 // (2 * MiB)
+    count = lab.affordable(effort(draws.past(2**14)), 16 * KiB, stream)
 
     def cycle():
-        blocks = lab.allocate_many(min(1500 * effort, fitting), 16 * KiB, stream)
+        blocks = lab.allocate_many(count, 16 * KiB, stream)
         lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
         lab.expect(lab.misaligned() == 0, "every block is aligned")
+        lab.shuffle(blocks, 0)  # or neighbours would merge, and the free list stay short
         lab.free(blocks)
 
-    lab.expect_no_trend(0, cycle, 1, "no block is lost")
+    expect_no_trend(lab, stream, cycle, 1, "no block is lost")
 
 
 @pytest.mark.axes("current_device")
-def test_trimming_returns_idle_memory(lab):
+def test_trimming_returns_idle_memory(lab, draws):
     """With no live block, a trim gives the driver back all that the target took."""
     lab.require("trim")
+    lab.require_giving_back()
+    sizes = [KiB, *[MiB - KiB] * 12, 7 * MiB, 90 * MiB, draws.between(100 * MiB, 600 * MiB)]
     for owner in lab.devices:
-        streams = lab.stream(owner), lab.stream(owner)
+        streams = lab.stream(owner), lab.stream(owner), lab.stream(owner, default=True)
         lab.set_device(owner)
-        repeat(lab, 1, [KiB], *streams)
+        for stream in streams:
+            use_once(lab, [KiB], stream, streams[1])
         lab.trim()
         before = lab.used(owner)
-        repeat(lab, 1, [KiB, *[MiB - KiB] * 12, 7 * MiB, 90 * MiB], *streams)
         lab.stand_for(owner)
-        lab.trim()
-        lab.expect(lab.growth(owner, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
+        for stream, second_stream in ((streams[0], streams[1]), (streams[2], None)):
+            use_once(lab, sizes, stream, second_stream)
+            lab.free(lab.allocate_many(draws.past(128), 3 * MiB, streams[1]))
+            lab.synchronize()
+            lab.trim()
+            lab.expect(lab.growth(owner, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
 
 
 @pytest.mark.exact
 def test_driver_objects_do_not_pile_up(lab, effort):
     """An identical workload leaves no more events, handles, ranges or pinned memory behind."""
-    sizes = [300, 300 * KiB, 5 * MiB]
-    streams = lab.stream(0), lab.stream(0)
-    lab.empty_cache(sizes, streams[0])
+    sizes, owner = [0, 300, 300 * KiB, 5 * MiB, 40 * MiB], lab.devices[-1]
+    first, second = lab.stream(owner), lab.stream(owner)
 
-    def work(times):
-        for _ in lab.rounds(times):
-            repeat(lab, effort, sizes, *streams)
-            repeat(lab, effort, sizes, *reversed(streams))  # blocks may change streams
+    def work():
+        for own, other in ((first, second), (second, first)):  # blocks may change streams
+            use_once(lab, sizes, own, other)
+            use_once(lab, sizes, own)
+            for block in [lab.allocate(size, own) for size in sizes]:
+                lab.write(block)
+                lab.free(block)
+            use_once(lab, sizes, other)  # the target looks, and finds them busy
+
+    def ledger_after_a_stretch():
+        for _ in lab.rounds(effort(8)):
+            work()
+            lab.together(work)  # on a thread that then ends
             lab.trim()
+        return [lab.ledger(entry) for entry in DRIVER_OBJECTS]
 
-    work(2 * effort)
-    before = {entry: lab.ledger(entry) for entry in DRIVER_OBJECTS}
-    work(6 * effort)
-    lab.expect_no_more_than(before, "driver objects do not pile up")
+    rule = "driver objects do not pile up"
+    expect_no_lasting_rise(lab, ledger_after_a_stretch(), ledger_after_a_stretch, 0, rule)
 
 
 @pytest.mark.only(platform="linux")
 def test_host_memory_does_not_grow(lab, effort):
     """An identical workload does not grow in host memory."""
-    sizes = [512] * 8
-    stream = lab.stream(0)
-    repeat(lab, 50, sizes, stream)
-    before = lab.host_bytes()
-    repeat(lab, 400 * effort, sizes, stream)
-    lab.expect(lab.host_bytes() - before <= 2 * MiB, "host memory does not grow")
+    stream, other = lab.stream(0), lab.stream(0)
+
+    def host_bytes_after(rounds):
+        for _ in lab.rounds(rounds):
+            lab.free(lab.allocate_many(120, 512, stream))
+            use_once(lab, [512, 512, 3 * MiB, 3 * MiB], stream, other)
+        return [lab.host_bytes()]
+
+    stretch = functools.partial(host_bytes_after, effort(256))
+    expect_no_lasting_rise(lab, host_bytes_after(16), stretch, 2 * MiB, "host memory does not grow")

@@ -20,10 +20,11 @@ def new_model(lab, new_model):
 
 def cycle(lab, stream, times, next_model, passes=1):
     for _ in lab.rounds(times):
-        model = next_model()
-        for _ in range(passes):
-            lab.run(model, stream)
-        lab.unload(model)
+        for use in lab.ways_to_use_a_model(stream):
+            model = next_model()
+            for _ in range(passes):
+                use(model)
+            lab.unload(model)
     lab.settle()
 
 
@@ -53,15 +54,15 @@ def test_unloading_returns_pinned_memory_and_driver_objects(lab, new_model):
 @pytest.mark.axes("pinned")
 def test_unloading_returns_host_memory(lab, new_model):
     """An unloaded model's weights are not kept alive in host memory."""
-    stream, cycles = lab.stream(0), 8
-    cycle(lab, stream, 2, new_model)
+    stream, cycles = lab.stream(0), 4
+    cycle(lab, stream, 1, new_model)
     lab.collect_garbage()
     before = lab.host_bytes()
     cycle(lab, stream, cycles, new_model)
     lab.collect_garbage()
     # The C library keeps some freed memory, so only growth in step with the cycles counts.
-    half_of_the_models = cycles * LAYERS * lab.unit_bytes(2 * MiB) // 2
-    lab.expect(lab.host_bytes() - before <= half_of_the_models, "host memory does not grow")
+    a_third_of_the_models = cycles * LAYERS * lab.unit_bytes(2 * MiB)
+    lab.expect(lab.host_bytes() - before <= a_third_of_the_models, "host memory does not grow")
 
 
 @pytest.mark.only(platform="linux")
@@ -80,6 +81,7 @@ def test_a_loaded_model_does_not_grow(lab, new_model):
     def readings_after_a_stretch():
         for _ in lab.rounds(8):
             lab.run(model, stream)
+            lab.run(model, stream, interrupt_at=1)
             lab.synchronize()
         return [read() for read, _, _ in gauges]
 

@@ -56,7 +56,6 @@ def test_an_allocator_shows_no_trend(lab, worker, case_details):
     # Each is large enough to show through the driver's slack, whichever of them a target loses.
     sizes = [6 * MiB + KiB, 21 * MiB, 9 * MiB]
     own, other = lab.stream(0), lab.stream(0)
-    lab.empty_cache(sizes, own)
     lab.stand_for(0)
 
     def cycle():

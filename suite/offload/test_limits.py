@@ -2,22 +2,24 @@
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES, sweep
+from vramlab.harness import DRIVER_SLACK_BYTES, Sweeps
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.offloader
 
 
 @pytest.mark.axes("async")
-def test_the_budget_is_held(lab, new_model):
+def test_the_budget_is_held(lab, new_model, draws):
     """Weights and transfer buffers together stay within the budget, so some weights are evicted."""
     stream, unit = lab.stream(0), lab.unit_bytes(6 * MiB)
-    layers, budget = (1, 1, 1.5, 1, 1, 1), 4
+    layers, budget = [1, 1, 1.5, 1, 1, 1, *draws.choices((0.5, 1), k=3)], 4
     lab.trim()
     before = lab.used(0)
     model = new_model(layers, budget, unit_bytes=unit)
-    for _ in range(2):
-        result = lab.run(model, stream, measure=True)
+    for interrupt_at in (None, None, 2, 4, 3, None):
+        if interrupt_at == 3:  # a target that takes more rather than wait would now be tempted
+            lab.gate(stream)
+        result = lab.run(model, stream, measure=True, interrupt_at=interrupt_at)
         taken = lab.peak_used(result) - before
         lab.expect(taken >= unit, "the weights in use are on the device")
         lab.expect(taken <= budget * unit + DRIVER_SLACK_BYTES, "the budget is held")
@@ -46,8 +48,12 @@ def test_a_model_recovers_from_an_oom(lab, new_model):
     ballast = lab.leave_free(0, 64 * MiB)
     failed = lab.run(model, stream, may_refuse=True)
     lab.expect(lab.refused(failed) == 1, "a weight larger than the free memory is refused")
+    lab.expect(lab.current_device() == 0, "a refusal keeps the current device")
     lab.release(ballast)
     lab.expect(lab.wrong_weights(lab.run(model, stream)) == 0, "the retry finds every weight")
+    lab.unload(model)
+    lab.synchronize()
+    lab.expect(lab.pinned_weights(model) == 0, "the caller's weights are no longer pinned")
 
 
 @pytest.mark.axes("async")
@@ -74,6 +80,7 @@ def test_nothing_is_pinned_when_pinning_is_off(lab, cell):
 def test_a_failed_pin_falls_back_to_pageable_memory(lab, new_model):
     """With no pinned memory left, the model still runs, and no error is left pending."""
     stream = lab.stream(0)
+    lab.require_heeded("pinned")
     lab.trim()
     lab.use_up_pinned()
     result = lab.run(new_model(), stream)
@@ -85,7 +92,7 @@ def test_a_failed_pin_falls_back_to_pageable_memory(lab, new_model):
 @pytest.mark.only(platform="linux")
 @pytest.mark.axes("async")
 @pytest.mark.parametrize("persistent", [False, True], ids=["once", "from-then-on"])
-def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persistent):
+def test_a_fault_while_offloading_does_no_harm(lab, new_model, effort, persistent):
     """Whichever driver call fails in a load or a pass, the next pass is right, and none leaks."""
     stream = lab.stream(0)
     model = new_model((0.02, 1, 0.02, 1, 1, 1), budget=3)
@@ -93,7 +100,8 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
     lab.unload(model)
     lab.settle()
     held = {entry: lab.ledger(entry) for entry in ("device_bytes", "pinned_bytes")}
-    for injection in sweep(persistent=persistent, stride=5 if worker.depth == "quick" else 1):
+    sweeps = Sweeps(persistent=persistent)
+    for injection in sweeps.another(effort(128)):
         with injection.during(lab):
             result = lab.run_under_injection(model, stream)
         rule = f"weights are right after call {injection.nth} failed"
@@ -102,3 +110,4 @@ def test_a_fault_while_offloading_does_no_harm(lab, new_model, worker, persisten
         lab.unload(model)
         lab.settle()
         lab.expect_no_more_than(held, f"nothing is lost when call {injection.nth} fails")
+    sweeps.require_a_failed_call()

@@ -2,6 +2,8 @@
 
 import pytest
 
+from vramlab.sizes import MiB
+
 pytestmark = pytest.mark.offloader
 every_mode = pytest.mark.axes("current_device", "pinned", "async")
 
@@ -15,38 +17,46 @@ def expect_right_weights(lab, *passes):
 
 @every_mode
 @pytest.mark.parametrize("default", [False, True], ids=["side-stream", "default-stream"])
-def test_every_layer_finds_its_weight(lab, new_model, default):
+def test_every_layer_finds_its_weight(lab, new_model, draws, default):
     """Pass after pass, each layer reads the bytes that it would read from a resident model."""
     owner = lab.devices[-1]
     stream = lab.stream(owner, default=default)
     lab.stand_for(owner)
-    model = new_model(UNEVEN, budget=5, device=owner)
-    expect_right_weights(lab, lab.run(model, stream), lab.run(model, stream))
+    drawn = [draws.between(1, 1400) / 1000 for _ in range(3)]
+    model = new_model([*UNEVEN, *drawn], budget=5, device=owner)
+    expect_right_weights(lab, *[lab.run(model, stream) for _ in range(3)])
 
 
 @pytest.mark.only(platform="linux")
-def test_any_number_of_layers_will_do(lab, new_model):
-    """A model may have one layer or hundreds, fit its budget, or not divide among the buffers."""
+def test_any_number_of_layers_will_do(lab, new_model, draws, effort):
+    """A model may have one layer or thousands, fit its budget, or not divide among the buffers."""
     stream = lab.stream(0)
     shapes = [((1,) * count, 3) for count in (1, 2, 3, 4, 7)]
-    shapes += [((1,) * 5, 4), ((0.015,) * 260, 3)]
+    shapes += [((1,) * 5, 4), ((1,) * draws.randrange(8, 13), draws.randrange(3, 8))]
+    shapes += [((0.015,) * draws.past(256), 3)]
     for layers, budget in shapes:
         model = new_model(layers, budget)
-        expect_right_weights(lab, lab.run(model, stream), lab.run(model, stream))
+        first = lab.run(model, stream)
+        lab.gate(stream)  # where a pass ends, the next may begin in the same buffer
+        passes = [first, lab.run(model, stream), lab.run(model, stream)]
+        lab.synchronize()
+        expect_right_weights(lab, *passes)
         lab.unload(model)
+    model = new_model((500,) * effort(draws.past(4096)), lab.unit_bytes(6 * MiB) * 3, unit_bytes=1)
+    expect_right_weights(lab, lab.run(model, stream))
 
 
 @every_mode
 def test_a_weight_outlasts_slow_compute(lab, new_model):
     """A weight is not overwritten or freed while the compute stream has yet to read it."""
-    stream = lab.stream(0)
-    lab.stand_for(0)
-    model = new_model()
-    first = lab.run(model, stream)
-    lab.gate(stream)
-    delayed = lab.run(model, stream)
-    lab.synchronize()
-    expect_right_weights(lab, first, delayed)
+    for stream in (lab.stream(0), lab.stream(lab.devices[-1], default=True)):
+        lab.stand_for(stream.device)
+        model, passes = new_model(device=stream.device), []
+        for _ in range(2):  # the first pass may take a path of its own
+            lab.gate(stream)
+            passes.append(lab.run(model, stream))
+        lab.synchronize()
+        expect_right_weights(lab, *passes)
 
 
 @pytest.mark.axes("async")
@@ -58,8 +68,28 @@ def test_a_pass_may_use_another_stream(lab, new_model):
     lab.wait(second, first)
     lab.gate(second)
     later = lab.run(model, second)
+    lab.wait(first, second)
+    last = lab.run(model, first)
+    lab.unload(model)
+    successor = lab.run(new_model(), lab.stream(0))
     lab.synchronize()
-    expect_right_weights(lab, earlier, later)
+    expect_right_weights(lab, earlier, later, last, successor)
+
+
+@pytest.mark.axes("async")
+def test_any_thread_may_load_run_and_unload(lab, new_model):
+    """A thread that has never chosen a device can take each step in a model's life."""
+    stream, model = lab.stream(lab.devices[-1]), new_model(device=lab.devices[-1])
+    lab.switch_thread(1)
+    lab.load(model)
+    passes = []
+    for thread in (2, 3):
+        lab.switch_thread(thread)
+        passes.append(lab.run(model, stream))
+    lab.switch_thread(4)
+    lab.unload(model)
+    lab.switch_thread(0)
+    expect_right_weights(lab, *passes)
 
 
 @pytest.mark.crash_prone
@@ -76,15 +106,25 @@ def test_unloading_spares_queued_work(lab, new_model):
     successor = lab.run(new, lab.stream(0))
     lab.synchronize()
     expect_right_weights(lab, delayed, successor)
+    lab.gate(successor.stream)
+    delayed = lab.run(new, successor.stream, interrupt_at=3)  # a pass that never reached its end
+    lab.unload(new)
+    successor = lab.run(old, stream)
+    lab.synchronize()
+    expect_right_weights(lab, delayed, successor)
 
 
 @pytest.mark.axes("current_device", "async")
 def test_a_model_recovers_from_an_exception(lab, new_model):
     """After an exception in a layer, however often, the next pass is whole and right."""
     stream = lab.stream(0)
-    lab.stand_for(0)
+    current = lab.stand_for(0)
     model = new_model()
-    passes = [lab.run(model, stream, interrupt_at=layer) for layer in range(len(model.weights))]
+    layers = range(len(model.weights))
+    passes = [lab.run(model, stream, interrupt_at=layer) for layer in layers]
+    lab.expect(lab.current_device() == current, "an exception keeps the current device")
+    for layer in reversed(layers):
+        passes += [lab.run(model, stream), lab.run(model, stream, interrupt_at=layer)]
     expect_right_weights(lab, *passes, lab.run(model, stream))
 
 
@@ -95,6 +135,9 @@ def test_models_do_not_mix(lab, new_model):
     streams = {owner: lab.stream(owner) for owner in owners}
     models = [(new_model(device=owner), streams[owner]) for owner in owners]
     expect_right_weights(lab, *[lab.run(model, stream) for model, stream in models * 2])
+    lab.unload(models.pop(0)[0])  # the others do not feel it, nor does a newcomer
+    models.append((new_model(UNEVEN, budget=5), lab.stream(0)))
+    expect_right_weights(lab, *[lab.run(model, stream) for model, stream in models * 2])
 
 
 @pytest.mark.axes("async")
@@ -104,8 +147,10 @@ def test_models_may_share_weights(lab, new_model):
     second = lab.twin(first)
     passes = [lab.run(first, stream), lab.run(second, stream)]
     lab.unload(first)
-    expect_right_weights(lab, *passes, lab.run(second, stream))
+    passes += [lab.run(second, stream), lab.run(first, stream)]
     lab.unload(second)
+    expect_right_weights(lab, *passes, lab.run(first, stream))
+    lab.unload(first)
     lab.synchronize()
     lab.expect(lab.pinned_weights(second) == 0, "the caller's weights are no longer pinned")
 
@@ -123,11 +168,13 @@ def test_a_reloaded_model_has_its_new_weights(lab, new_model):
 def test_the_callers_weights_are_left_as_found(lab, new_model):
     """Once a model is unloaded, its weights in host memory are unchanged and not pinned."""
     model = new_model()
-    lab.run(model, lab.stream(0))
-    lab.unload(model)
-    lab.synchronize()
-    lab.expect(lab.changed_weights(model) == 0, "the caller's weights are unchanged")
-    lab.expect(lab.pinned_weights(model) == 0, "the caller's weights are no longer pinned")
+    stream = lab.stream(0)
+    for use in lab.ways_to_use_a_model(stream):
+        use(model)
+        lab.unload(model)
+        lab.synchronize()
+        lab.expect(lab.changed_weights(model) == 0, "the caller's weights are unchanged")
+        lab.expect(lab.pinned_weights(model) == 0, "the caller's weights are no longer pinned")
 
 
 @pytest.mark.axes("current_device", "async")
@@ -136,6 +183,8 @@ def test_offloading_leaves_the_current_device_as_found(lab, new_model):
     stream = lab.stream(0)
     current = lab.stand_for(0)
     model = new_model()
+    lab.load(model)
+    lab.expect(lab.current_device() == current, "loading keeps the current device")
     lab.run(model, stream)
     lab.expect(lab.current_device() == current, "running keeps the current device")
     lab.unload(model)

@@ -1,4 +1,4 @@
-"""A budget is a limit that the target keeps by itself, where the driver would not."""
+"""A budget or a capacity is a limit that the target keeps by itself, where the driver would not."""
 
 import pytest
 
@@ -10,21 +10,51 @@ pytestmark = pytest.mark.allocator
 BUDGET = 256 * MiB
 
 
-def test_a_budget_is_held(lab):
+def test_a_budget_is_held(lab, draws):
     """A target never takes more than its budget, cache included, and uses most of it."""
     lab.require("set_budget")
-    stream = lab.stream(0)
+    stream, budget = lab.stream(0), BUDGET + 2 * MiB * draws.randrange(16)
     lab.trim()
     before = lab.used(0)
-    lab.set_budget(0, BUDGET)
-    for size, on_stream in ((32 * MiB, stream), (64 * MiB, lab.stream(0))):
-        blocks = [lab.allocate(size, on_stream) for _ in range(BUDGET // size // 2)]
-        for _ in range(BUDGET // size):
-            # Before each, because a refusal may make the target give back what it overspent.
-            lab.expect(lab.growth(0, before + BUDGET) <= DRIVER_SLACK_BYTES, "the budget is held")
-            blocks.append(lab.allocate(size, on_stream, may_refuse=True))
+    lab.set_budget(0, budget)
+
+    def ask_for_more(size, on_stream):
+        # Before each, because a refusal may make the target give back what it overspent.
+        lab.expect(lab.growth(0, before + budget) <= DRIVER_SLACK_BYTES, "the budget is held")
+        return lab.allocate(size, on_stream, may_refuse=True)
+
+    for size, on_stream, trims in (
+        (32 * MiB, stream, False),
+        (64 * MiB, lab.stream(0), True),
+        (32 * MiB, stream, True),  # neither a trim nor a refusal may have eaten into the budget
+    ):
+        blocks = [lab.allocate(size, on_stream) for _ in range(budget // size // 2)]
+        blocks += [ask_for_more(size, on_stream) for _ in range(budget // size)]
         lab.free_each(blocks)
         lab.synchronize()
+        if trims:
+            lab.trim()
+    lab.free(ask_for_more(2 * budget, stream))
+    lab.allocate(budget // 4, stream)
+    for _ in lab.rounds(budget // MiB):  # small blocks count too
+        ask_for_more(MiB, stream)
+
+
+def test_a_budget_can_be_changed(lab):
+    """A raised budget can be used, and under one that is already spent nothing more is taken."""
+    lab.require("set_budget")
+    stream = lab.stream(0)
+    lab.set_budget(0, BUDGET)
+    lab.allocate(BUDGET // 4, stream)
+    lab.free(lab.allocate(BUDGET, stream, may_refuse=True))
+    lab.set_budget(0, 4 * BUDGET)
+    lab.write(lab.allocate(BUDGET, stream))
+    for budget in (BUDGET // 2, 2 * MiB):
+        lab.set_budget(0, budget)
+        before = lab.used(0)
+        lab.allocate(BUDGET // 4, stream, may_refuse=True)
+        lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "a lowered budget is held")
+    lab.expect(lab.damage() == 0, "live blocks keep their contents")
 
 
 @pytest.mark.only(devices=(2, 4, 8))
@@ -34,3 +64,20 @@ def test_a_budget_binds_only_its_device(lab):
     lab.set_budget(1, BUDGET)
     lab.expect(lab.owner(lab.allocate(2 * BUDGET, lab.stream(0))) == 0, "device 0 has no budget")
     lab.expect(lab.owner(lab.allocate(BUDGET // 2, lab.stream(1))) == 1, "device 1's is unspent")
+    before = lab.used(1)
+    lab.allocate(2 * BUDGET, lab.stream(1), may_refuse=True)
+    lab.expect(lab.growth(1, before) <= BUDGET, "device 1's is held")
+
+
+@pytest.mark.fills
+@pytest.mark.only(platform="linux")
+def test_a_declared_capacity_is_true(lab):
+    """A target that declares a capacity serves at least half of it, and never more than all."""
+    lab.require("capacity_bytes")
+    stream = lab.stream(0)
+    capacity = lab.capacity_bytes(stream)
+    lab.allocate(256, stream)
+    free_bytes = lab.driver.memory_info(0).free_bytes
+    granted = lab.granted(lab.exhaust(capacity // 32, stream))
+    lab.expect(granted >= min(capacity, free_bytes) // 2, "half of the capacity is served")
+    lab.expect(granted <= capacity, "the capacity is not exceeded")

@@ -1,26 +1,43 @@
 """Running out of memory is an ordinary event, after which everything still works.
 
-Ballast leaves ROOM free, and the target is then asked for more until it refuses.
+Ballast leaves ROOM free, and the target is then asked for more until it refuses. One with a smaller
+capacity is full when that is.
 """
+
+from typing import NamedTuple
 
 import pytest
 
 from vramlab.harness import DRIVER_SLACK_BYTES
+from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend
+from vramlab.outcomes import Unsupported
 from vramlab.sizes import GiB, KiB, MiB
 
 pytestmark = [pytest.mark.allocator, pytest.mark.fills]
 
 ROOM = 2 * GiB
-BLOCK = 128 * MiB
-SMALL_ROOM = 4 * BLOCK  # quicker to fill, where it does not matter how much was granted
+SMALL_ROOM = ROOM // 4  # quicker to fill, where it does not matter how much was granted
+
+
+class FullCard(NamedTuple):
+    ballast: object
+    blocks: list
+    size: int  # of each block: a sixteenth of the room
+
+
+def leave_room(lab, stream, room):
+    """Ballast, and how much of the room the target can use."""
+    lab.allocate(256, stream)  # an arena is made at its first use, and kept while it has a block
+    capacity = lab.capacity_bytes(stream)
+    lab.trim()
+    return lab.leave_free(stream.device, room), min(room, capacity or room)
 
 
 def fill_the_card(lab, stream):
-    lab.trim()
-    ballast = lab.leave_free(stream.device, ROOM)
-    blocks = lab.exhaust(BLOCK, stream)
-    lab.expect(lab.granted(blocks) >= ROOM // 2, "a refusal comes only when the card is filling up")
-    return ballast, blocks
+    ballast, room = leave_room(lab, stream, ROOM)
+    blocks = lab.exhaust(room // 16, stream)
+    lab.expect(lab.granted(blocks) >= room // 2, "a refusal comes only when the card is filling up")
+    return FullCard(ballast, blocks, room // 16)
 
 
 @pytest.mark.axes("current_device")
@@ -41,8 +58,7 @@ def test_a_refusal_spares_live_blocks(lab):
     for block in blocks:
         lab.write(block)
     lab.free_each(blocks[::2])
-    _, filling = fill_the_card(lab, stream)
-    lab.write(filling)
+    lab.write(fill_the_card(lab, stream).blocks)
     lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
     lab.expect(lab.damage() == 0, "live blocks keep their contents through an OOM")
 
@@ -50,53 +66,74 @@ def test_a_refusal_spares_live_blocks(lab):
 def test_a_refusal_keeps_nothing(lab):
     """A request that is refused takes no memory and is not counted."""
     stream = lab.stream(0)
-    _, blocks = fill_the_card(lab, stream)
+    _, blocks, size = fill_the_card(lab, stream)
     for _ in range(3):  # room for part of the request, which tempts a target to take that part
         lab.free(lab.take(blocks))
     lab.settle()
     used = lab.used(0)
     counted = lab.counted(0) if lab.offers("counted_bytes") else None
 
-    refused = lab.allocate(8 * BLOCK, stream, may_refuse=True)
+    refused = lab.allocate(8 * size + lab.driver.memory_info(0).free_bytes, stream, may_refuse=True)
     lab.expect(lab.granted(refused) == 0, "a request that cannot fit is refused")
-    lab.expect(lab.growth(0, used) <= DRIVER_SLACK_BYTES, "a refused request takes no memory")
+    if not lab.offers("keeps_memory"):
+        lab.expect(lab.growth(0, used) <= DRIVER_SLACK_BYTES, "a refused request takes no memory")
     if counted is not None:
         lab.expect(lab.counted(0) == counted, "a refused request is not counted")
+    lab.allocate(size, stream)  # what was freed is still there
 
 
 @pytest.mark.parametrize("freed_by", ["the-caller", "someone-else"])
 def test_a_retry_succeeds_once_there_is_room(lab, freed_by):
     """A refusal is not remembered: when memory comes back, the same request is granted."""
     stream = lab.stream(0)
-    ballast, blocks = fill_the_card(lab, stream)
+    ballast, blocks, size = fill_the_card(lab, stream)
+    lab.switch_thread(1)  # which a lock that the refusal left held would stop
     if freed_by == "the-caller":
         lab.free(lab.take(blocks))
         lab.free(lab.take(blocks))
+        lab.synchronize()
     else:
-        lab.require_held(ballast, 2 * BLOCK)
+        lab.require_held(ballast, 2 * size)
         lab.release(ballast)
-    block = lab.allocate(BLOCK, stream)
+    block = lab.allocate(size, stream)
     lab.write(block)
     lab.expect(lab.damage(block) == 0, "the block of a retry can be used")
 
 
+@pytest.mark.only(platform="linux")
+def test_the_first_request_may_be_refused(lab):
+    """A target that found the card full at its first use works once there is room."""
+    stream = lab.stream(0)
+    ballast = lab.leave_free(0, 64 * MiB)
+    lab.require_held(ballast, ROOM)
+    lab.free(lab.allocate(100 * MiB, stream, may_refuse=True))
+    lab.release(ballast)
+    for size in (100 * MiB, 700):
+        lab.allocate_and_inspect(size, stream)
+    lab.expect(lab.damage() == 0, "the blocks of a retry can be used")
+
+
 @pytest.mark.axes("current_device")
 @pytest.mark.parametrize(
-    ("size", "same_stream"),
+    ("factor", "same_stream"),
     # The other stream's size differs too, so that taking over whole blocks is not enough.
-    [(4 * BLOCK, True), (BLOCK // 4, True), (2 * BLOCK, False)],
+    [(4, True), (1 / 4, True), (2, False)],
     ids=["larger", "smaller", "other-stream"],
 )
-def test_idle_memory_is_used_before_refusing(lab, size, same_stream):
+def test_idle_memory_is_used_before_refusing(lab, factor, same_stream):
     """A target does not refuse while its own cache could serve, whatever the size or stream."""
     owner = lab.devices[-1]
     stream = lab.stream(owner)
-    _, blocks = fill_the_card(lab, stream)
+    _, blocks, size = fill_the_card(lab, stream)
+    if lab.offers("keeps_memory") and len(lab.slab_of(blocks[-1])) < 8 * size:
+        if same_stream:
+            raise Unsupported("the target keeps its memory, in pieces that suit one size")
+        factor = 1
     current = lab.stand_for(owner)
     lab.free(blocks)
     lab.synchronize()
     asking = stream if same_stream else lab.stream(owner)
-    again = lab.exhaust(size, asking)
+    again = lab.exhaust(int(factor * size), asking)
     lab.expect(lab.granted(again) * 2 >= lab.granted(blocks), "idle memory serves new requests")
     # These blocks came by the path that frees the cache and tries again, which little else takes.
     lab.expect(lab.current_device() == current, "making room keeps the current device")
@@ -110,13 +147,35 @@ def test_idle_memory_is_used_before_refusing(lab, size, same_stream):
 def test_another_threads_idle_memory_is_used_before_refusing(lab):
     """What one thread has freed serves another that is short, while the first lives on."""
     stream = lab.stream(0)
-    _, blocks = fill_the_card(lab, stream)
+    _, blocks, size = fill_the_card(lab, stream)
+    size *= 1 if lab.offers("keeps_memory") else 4
     lab.switch_thread(1)
     lab.free(blocks)
     lab.switch_thread(0)
     lab.synchronize()
-    again = lab.allocate(ROOM // 4, stream, may_refuse=True)
-    lab.expect(lab.granted(again) == ROOM // 4, "idle memory serves new requests")
+    again = lab.allocate(size, stream, may_refuse=True)
+    lab.expect(lab.granted(again) == size, "idle memory serves new requests")
+
+
+@pytest.mark.only(platform="linux")
+@pytest.mark.parametrize("idle", ["small-blocks", "lent-blocks"])
+def test_what_a_trim_would_free_is_used_before_refusing(lab, idle):
+    """A target does not refuse a request that it grants after a trim."""
+    lab.require("trim", *["record_stream"] * (idle == "lent-blocks"))
+    stream, other = lab.stream(0), lab.stream(0)
+    _, room = leave_room(lab, stream, SMALL_ROOM)
+    blocks = lab.exhaust(room // 16 if idle == "lent-blocks" else 512 * KiB, stream)
+    if idle == "lent-blocks":
+        lab.wait(other, stream)
+        lab.write(blocks, other)
+        lab.record_stream(blocks, other)
+    lab.free(blocks)
+    lab.synchronize()
+    first_try = lab.allocate(room // 4, stream, may_refuse=True)
+    lab.free(first_try)
+    lab.settle()
+    second_try = lab.allocate(room // 4, stream, may_refuse=True)
+    lab.expect(lab.granted(first_try) >= lab.granted(second_try), "idle memory serves new requests")
 
 
 @pytest.mark.only(platform="linux")
@@ -126,13 +185,12 @@ def test_making_room_leaves_no_trace(lab):
     if not judges_errors:
         lab.require("reserved_bytes")
     stream = lab.stream(0)
-    lab.trim()
-    lab.leave_free(0, SMALL_ROOM)
-    lab.free(lab.exhaust(BLOCK // 2, stream))
+    _, room = leave_room(lab, stream, SMALL_ROOM)
+    lab.free(lab.exhaust(room // 8, stream))
     lab.synchronize()
     lab.pending_error()  # the refusal's, which another test judges
     unexplained = lab.used(0) - lab.reserved(0) if has_books else None
-    block = lab.allocate(2 * BLOCK, stream, may_refuse=True)
+    block = lab.allocate(room // 2, stream, may_refuse=True)
     if block.address is not None and judges_errors:
         lab.expect(lab.pending_error() == 0, "a granted request leaves no error pending")
     if has_books:
@@ -142,14 +200,16 @@ def test_making_room_leaves_no_trace(lab):
 
 
 @pytest.mark.only(platform="linux")
-def test_what_fitted_once_fits_again(lab):
+def test_what_fitted_once_fits_again(lab, draws):
     """Memory that was cut up for smaller blocks serves large ones again once they are freed."""
     stream = lab.stream(0)
-    _, large = fill_the_card(lab, stream)
+    _, large, size = fill_the_card(lab, stream)
     lab.free(large)
-    lab.free(lab.exhaust(6 * MiB, stream))
+    pieces = lab.exhaust(size * 3 // 64, stream)
+    lab.shuffle(pieces, draws.randrange(2**16))  # so that they have to merge on both sides
+    lab.free(pieces)
     lab.synchronize()
-    again = lab.exhaust(BLOCK, stream)
+    again = lab.exhaust(size, stream)
     lab.expect(lab.granted(again) * 2 >= lab.granted(large), "freed pieces join up again")
 
 
@@ -157,19 +217,20 @@ def test_what_fitted_once_fits_again(lab):
 def test_repeated_refusals_lose_nothing(lab):
     """The card holds as much after several OOMs as it did after the first."""
     stream = lab.stream(0)
-    lab.free(fill_the_card(lab, stream)[1])
+    _, blocks, size = fill_the_card(lab, stream)
+    lab.free(blocks)
     granted = []
     for _ in range(4):
         # At the refusal, the target has live blocks and idle ones, side by side and apart.
         live = lab.allocate_many(48, MiB - KiB, stream)
         lab.free(lab.allocate_many(48, MiB - KiB, stream))
         lab.free(lab.allocate(48 * MiB, stream))
-        blocks = lab.exhaust(BLOCK // 4, stream)
+        blocks = lab.exhaust(size // 4, stream)
         granted.append(lab.granted(blocks))
         lab.free(blocks)
         lab.free(live)
         lab.synchronize()
-    lab.expect(granted[-1] + BLOCK // 2 >= granted[0], "a refusal loses no memory")
+    lab.expect(granted[-1] + size // 2 >= granted[0], "a refusal loses no memory")
 
 
 @pytest.mark.exact
@@ -177,11 +238,10 @@ def test_repeated_refusals_lose_nothing(lab):
 def test_refusals_leave_no_driver_objects(lab):
     """Emptying the cache and refusing, over and over, leaves no more events or ranges behind."""
     own, other = lab.stream(0), lab.stream(0)
-    lab.trim()
-    lab.leave_free(0, SMALL_ROOM)
+    _, room = leave_room(lab, own, SMALL_ROOM)
 
-    def run_out(times):
-        for _ in lab.rounds(times):
+    def run_out():
+        for _ in lab.rounds(2):
             blocks = lab.allocate_many(4, 3 * MiB, own)
             if lab.offers("record_stream"):
                 lab.wait(other, own)
@@ -189,12 +249,11 @@ def test_refusals_leave_no_driver_objects(lab):
                 lab.record_stream(blocks, other)
             lab.free(blocks)
             lab.free(lab.allocate(2 * ROOM, own, may_refuse=True))
-            lab.free(lab.exhaust(2 * BLOCK, own))
+            lab.free(lab.exhaust(room // 2, own))
             lab.settle()
         return [lab.ledger(e) for e in ("address_ranges", "streams", "events", "pinned_bytes")]
 
-    for before, after in zip(run_out(2), run_out(2), strict=True):
-        lab.expect(after <= before, "driver objects do not pile up")
+    expect_no_lasting_rise(lab, run_out(), run_out, 0, "driver objects do not pile up")
 
 
 @pytest.mark.only(platform="linux")
@@ -203,12 +262,12 @@ def test_a_refusal_changes_nothing_afterwards(lab):
     """After an OOM, blocks are still placed, guarded and reused as they were before it."""
     busy, other = lab.stream(lab.devices[-1]), lab.stream(lab.devices[-1])
     lab.stand_for(busy.device)
-    ballast, blocks = fill_the_card(lab, busy)
+    ballast, blocks, _ = fill_the_card(lab, busy)
     lab.free(blocks)
     lab.release(ballast)
     lab.synchronize()
     sizes = (700, 300 * KiB, 3 * MiB, 100 * MiB)
-    lab.empty_cache(sizes[2:], busy)
+    lab.trim()
 
     def cycle():
         for block in [lab.allocate_and_inspect(size, busy) for size in sizes]:
@@ -220,42 +279,54 @@ def test_a_refusal_changes_nothing_afterwards(lab):
             lab.expect(lab.damage(block) == 0, "a live block keeps its contents")
             lab.free_and_inspect(block)
 
-    lab.expect_no_trend(busy.device, cycle, 3, "freed memory is still reused")
+    expect_no_trend(lab, busy, cycle, 3, "freed memory is still reused")
 
 
 @pytest.mark.crash_prone
 def test_pressure_does_not_release_a_busy_block(lab):
     """With the card full, a block that queued work still uses is waited for, or left alone."""
     busy, other = lab.stream(0), lab.stream(0)
-    _, blocks = fill_the_card(lab, busy)
-    block = lab.take(blocks)
-    lab.gate(busy)
-    lab.write(block)
-    lab.free(block)
-    successor = lab.allocate(BLOCK, other, may_refuse=True)
-    lab.write(successor)
-    lab.synchronize(other)
-    lab.synchronize()
-    lab.expect(
-        lab.damage(successor) == 0, "work queued before a free does not reach the next owner"
-    )
+    _, blocks, size = fill_the_card(lab, busy)
+    for user, asker in [(busy, other), (other, busy)][: 1 + lab.offers("record_stream")]:
+        for wanted in (size, 2 * size):  # the very block, and its memory in another shape
+            taken = [lab.take(blocks) for _ in range(wanted // size)]
+            lab.wait(user, busy)
+            lab.gate(user)
+            for block in taken:
+                lab.write(block, user)
+                if user is other:
+                    lab.record_stream(block, other)
+                lab.free(block)
+            successor = lab.allocate(wanted, asker, may_refuse=True)
+            lab.write(successor)
+            lab.synchronize(asker)
+            lab.synchronize()
+            rule = "work queued before a free does not reach the next owner"
+            lab.expect(lab.damage(successor) == 0, rule)
 
 
 @pytest.mark.only(devices=(2, 4, 8))
 def test_a_full_device_does_not_affect_another(lab):
     """While one device is full its requests are refused, not moved, and the other's are granted."""
-    _, blocks = fill_the_card(lab, lab.stream(0))
+    other = lab.stream(1)
+    lab.free(lab.allocate(128 * MiB, other))  # an idle block there is a temptation too
+    _, blocks, size = fill_the_card(lab, lab.stream(0))
     lab.expect(lab.owner(lab.take(blocks)) == 0, "the last block is on the device asked for")
-    lab.expect(lab.owner(lab.allocate(BLOCK, lab.stream(1))) == 1, "the other device still serves")
+    lab.expect(lab.owner(lab.allocate(size, other)) == 1, "the other device still serves")
 
 
 @pytest.mark.only(platform="linux")  # elsewhere a target that tries would fill the host's memory
-@pytest.mark.parametrize("size", [2**50, 2**63 - 1], ids=["1PiB", "largest"])
-def test_an_impossible_request_is_refused(lab, size):
+@pytest.mark.parametrize("power", [50, 63], ids=["1PiB", "largest"])
+def test_an_impossible_request_is_refused(lab, power):
     """A request beyond any card is refused, and the next one is served."""
     stream = lab.stream(0)
-    lab.leave_free(0, ROOM)  # bounds a target that maps page after page until it fails
-    refused = lab.allocate(size, stream, may_refuse=True)
-    lab.expect(lab.granted(refused) == 0, "a request beyond the card is refused")
-    lab.write(lab.allocate(BLOCK, stream))
+    _, room = leave_room(lab, stream, ROOM)  # bounds a target that maps page after page
+    lab.free(lab.allocate(MiB, stream))  # bait, for one that keeps only the low bits of a size
+    counted = lab.counted(0) if lab.offers("counted_bytes") else None
+    for size in (min(2**power, 2**63 - 1), 2 ** (power - 1) + MiB):
+        refused = lab.allocate(size, stream, may_refuse=True)
+        lab.expect(lab.granted(refused) == 0, "a request beyond the card is refused")
+    if counted is not None:
+        lab.expect(lab.counted(0) <= counted, "a refused request is not counted")
+    lab.write(lab.allocate(room // 16, stream))
     lab.expect(lab.damage() == 0, "the next block can be used")

@@ -10,14 +10,10 @@ def explore(new_lab, worker, effort):
     from vramlab.harness import generated  # Hypothesis is slow to import
 
     def run(kind):
-        generated.explore(
-            kind,
-            new_lab,
-            worker.seed,
-            examples=3 * effort,
-            may_fill=worker.exclusive is True or worker.allow_shared,
-            length=20 if worker.depth == "quick" else 50,
-        )
+        new_lab().start()  # to learn what its calls cost
+        is_quick = worker.depth == "quick"
+        examples, length = (effort(8), 20) if is_quick else (effort(16), 50)
+        generated.explore(kind, new_lab, worker.seed, examples, length=length)
 
     return run
 

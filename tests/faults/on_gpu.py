@@ -49,7 +49,7 @@ def generate(target, operations):
         seed = next(seeds)
         labs.mismatch = seed % 2 == 1
         try:
-            generated.explore(labs.spec.kind, labs.new, seed, 25, may_fill=True)
+            generated.explore(labs.spec.kind, labs.new, seed, 25)
         except Violation as violation:
             steps = labs.latest.steps
             acting = [step["do"] for step in steps if step["do"] in OPERATIONS]

@@ -144,6 +144,12 @@ class Driver(ABC):
             return None
         return self.calls.get("pointer_attribute", abi.POINTER_DEVICE_ORDINAL, address)
 
+    def allocation_around(self, address: int) -> range:
+        """The driver's own allocation or mapping in which `address` lies."""
+        start, size = c_uint64(), c_size_t()
+        self.calls.check("address_range", byref(start), byref(size), address)
+        return range(start.value, start.value + size.value)
+
     # Virtual memory
 
     def granularity_bytes(self, device: int) -> int:

@@ -95,6 +95,9 @@ FUNCTIONS = {
     "pointer_attribute": Function(
         "cuPointerGetAttribute", "hipPointerGetAttribute", "any pointer_attribute address"
     ),
+    "address_range": Function(
+        "cuMemGetAddressRange_v2", "hipMemGetAddressRange", "&address &size address"
+    ),
     # Virtual memory
     "granularity": Function(
         "cuMemGetAllocationGranularity",

@@ -5,10 +5,10 @@ from vramlab.harness.lab import DRIVER_OBJECTS, Conditions, Lab
 from vramlab.harness.offloaders import OffloaderLab
 from vramlab.harness.raw import DriverLab
 from vramlab.harness.recording import replay
-from vramlab.harness.sweeps import sweep
+from vramlab.harness.sweeps import Sweeps
 from vramlab.steps.common import DRIVER_SLACK_BYTES
 
-__all__ = ["DRIVER_OBJECTS", "DRIVER_SLACK_BYTES", "LABS", "Conditions", "Lab", "replay", "sweep"]
+__all__ = ["DRIVER_OBJECTS", "DRIVER_SLACK_BYTES", "LABS", "Conditions", "Lab", "Sweeps", "replay"]
 
 LABS: dict[str, type[Lab]] = {
     "allocator": AllocatorLab,

@@ -1,36 +1,28 @@
-"""An allocator's steps, in a process where a library's cache outlives each case."""
+"""An allocator's steps, with what the suite notices in passing and allows for."""
 
+import bisect
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from vramlab.gpu import InvalidValue, host
+from vramlab.gpu import DriverError, InvalidValue
 from vramlab.harness.lab import Conditions, Lab
-from vramlab.outcomes import Violation
-from vramlab.sizes import format_size
+from vramlab.outcomes import NotRun, Unsupported, Violation
+from vramlab.sizes import MiB, format_size
 from vramlab.steps.allocators import ALIGNMENT_BYTES, AllocatorSteps, Batch, Block, blocks_of
-from vramlab.steps.common import RESERVE_BYTES, Ballast, Steps, Stream
+from vramlab.steps.common import RESERVE_BYTES, Ballast, Stream
 
 __tracebackhide__ = True
 GIVEN_TWICE_RULE = "no address is handed out twice"
+_SMALLEST_ARENA_BYTES = 32 * MiB
 
 
 class AllocatorLab(Lab, AllocatorSteps):
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__(open_target, conditions)
-        self._holders: dict[int | None, Block] = {}  # by address
-        self._given_twice = ""
-
-    def empty_cache(self, sizes_bytes: Sequence[int], stream: Stream) -> None:
-        """See to it that requests of these sizes have to go to the driver.
-
-        A library's cache outlives a case. Left there, it would hide a leak, or a mistake on the
-        path by which the target grows.
-        """
-        if self.offers("trim"):
-            self.trim()
-        else:
-            self.absorb_cache(sizes_bytes, stream)
+        self._holders = _Holders()
+        self.on_new_block: Callable[[Block], object] = lambda block: None
 
     def allocate_and_inspect(
         self, size_bytes: int, stream: Stream, *, may_refuse: bool = False
@@ -57,9 +49,63 @@ class AllocatorLab(Lab, AllocatorSteps):
         for block in blocks:
             self.free(block)
 
-    def require_free(self, device: int, size_bytes: int) -> None:
-        self._squeeze_cache(device)
-        super().require_free(device, size_bytes)
+    def require_giving_back(self) -> None:
+        if self.offers("keeps_memory"):
+            raise Unsupported("the target declares that it never gives memory back")
+
+    def capacity_bytes(self, stream: Stream) -> int | None:
+        """What the target declares, or the size of its arena if it has one and will not grow."""
+        if self.offers("capacity_bytes"):
+            return int(self.target.capacity_bytes)
+        trials = [self.allocate(ALIGNMENT_BYTES, stream, may_refuse=True)]
+        arena = self._arena_of_all_blocks(stream.device)
+        if len(arena) >= _SMALLEST_ARENA_BYTES:
+            trials += [self.allocate(len(arena) // 4, stream, may_refuse=True) for _ in range(4)]
+            arena = self._arena_of_all_blocks(stream.device)
+        self.free_each(trials)
+        self.pending_error()
+        return len(arena) if len(arena) >= _SMALLEST_ARENA_BYTES else None
+
+    def slab_of(self, block: Block) -> range:
+        """The driver's allocation from which a live block was cut, where the driver says."""
+        with suppress(DriverError), self.driver.using(block.stream.device):
+            return self.driver.allocation_around(block.address or 0)
+        return range(0)
+
+    def beyond_the_slabs_of(self, blocks: Sequence[Block]) -> int:
+        """A size that the target cannot serve from what these blocks leave when they are freed."""
+        slabs_bytes = sum(map(len, {self.slab_of(block) for block in blocks}))
+        return max(slabs_bytes, 2 * sum(block.size_bytes for block in blocks)) + 2 * MiB
+
+    def affordable(self, count: int, size_bytes: int, stream: Stream, shares: int = 1) -> int:
+        """As many of `count` small blocks as fit `shares` times. Each may take a whole page."""
+        first = self.allocate_many(2, size_bytes, stream)  # a slab that these bring is no measure
+        free_bytes = self.driver.memory_info(stream.device).free_bytes
+        more = self.allocate_many(16, size_bytes, stream)
+        each_bytes = (free_bytes - self.driver.memory_info(stream.device).free_bytes) // len(more)
+        self.free(more)
+        self.free(first)
+        return min(count, free_bytes * 3 // 4 // shares // min(max(each_bytes, 1), 2 * MiB))
+
+    def _arena_of_all_blocks(self, device: int) -> range:
+        blocks = [block for block in self._live_on(device) if block.size_bytes]
+        arena = self.slab_of(blocks[0]) if blocks else range(0)
+        return arena if all(block.address in arena for block in blocks) else range(0)
+
+    def _live_on(self, device: int) -> list[Block]:
+        return [block for block in list(self._live) if block.stream.device == device]
+
+    def _verdict_on_refusal(self, size_bytes: int, stream: Stream, refusal: Exception) -> Exception:
+        """Rounding and holes may cost an arena half of its room, so more is not owed."""
+        wanted_bytes = size_bytes + sum(block.size_bytes for block in self._live_on(stream.device))
+        capacity_bytes = self.capacity_bytes(stream)
+        if capacity_bytes is None or wanted_bytes <= capacity_bytes // 2:
+            expected = f"a block of {format_size(size_bytes)} on device {stream.device}"
+            return Violation("a request that fits is granted", expected, repr(refusal))
+        lack = f"needs {format_size(wanted_bytes)}, and the target's capacity"
+        if self.offers("capacity_bytes"):
+            return Unsupported(f"{lack} is {format_size(capacity_bytes)}")
+        return NotRun(f"{lack} seems to be {format_size(capacity_bytes)}; declare capacity_bytes")
 
     # What the suite adds to the steps
 
@@ -67,8 +113,16 @@ class AllocatorLab(Lab, AllocatorSteps):
         try:
             return super().allocate(size_bytes, stream, may_refuse=may_refuse)
         except MemoryError as refusal:
-            expected = f"a block of {format_size(size_bytes)} on device {stream.device}"
-            raise Violation("a request that fits is granted", expected, repr(refusal)) from refusal
+            raise self._verdict_on_refusal(size_bytes, stream, refusal) from refusal
+
+    def allocate_many(self, times: int, size_bytes: int, stream: Stream) -> Batch:
+        try:
+            return super().allocate_many(times, size_bytes, stream)
+        except MemoryError as refusal:
+            verdict = self._verdict_on_refusal(size_bytes, stream, refusal)
+            if isinstance(verdict, Violation):
+                raise
+            raise verdict from refusal
 
     def write(self, held: Block | Batch, stream: Stream | None = None) -> None:
         for block, _ in blocks_of(held):
@@ -78,63 +132,67 @@ class AllocatorLab(Lab, AllocatorSteps):
                 expected = "a block that lies wholly within one allocation of the driver's"
                 observed = f"{error}, writing to {block}"
                 raise Violation("the step `write` succeeds", expected, observed) from error
+            self.gates.renew_patience()
+
+    def record_stream(self, block: Block | Batch, stream: Stream) -> None:
+        for each, _ in blocks_of(block):
+            super().record_stream(each, stream)
+            self.gates.renew_patience()
 
     def leave_free(self, device: int, room_bytes: int) -> Ballast:
-        self._squeeze_cache(device)
         free_bytes, total_bytes = self.driver.memory_info(device)
-        room_is_cached = self.conditions.exclusive and not self.offers("trim")
-        if room_is_cached and free_bytes < room_bytes < total_bytes // 2:
-            return Ballast(device)
+        is_short = free_bytes < max(room_bytes, RESERVE_BYTES) < total_bytes // 2
+        if is_short and self.conditions.exclusive:
+            return Ballast(device)  # the rest of the room is in the target's arena
         return super().leave_free(device, room_bytes)
-
-    def absorb_cache(self, sizes_bytes: Sequence[int], stream: Stream) -> None:
-        self._squeeze_cache(stream.device)
-        super().absorb_cache(sizes_bytes, stream)
 
     def free(self, held: Block | Batch) -> None:
         for block, address in blocks_of(held):
-            if block.size_bytes and block in self._live:
-                self._holders.pop(address, None)
-        super().free(held)
+            self._holders.remove(block, address)
+            super().free(block)
+            self.gates.renew_patience()
 
     def finish(self) -> None:
         super().finish()
-        # A slip on a library's Nth call may fall in any test, and most do not look for one.
-        if self._given_twice:
-            raise Violation(GIVEN_TWICE_RULE, "fresh memory", self._given_twice)
+        # A slip on a target's Nth call may fall in any test, and most do not look for one.
+        if self._holders.clash:
+            raise Violation(GIVEN_TWICE_RULE, "fresh memory", self._holders.clash)
 
     def _new_block(self, size_bytes: int, stream: Stream) -> Block:
         block = super()._new_block(size_bytes, stream)
-        if size_bytes and self._holders.setdefault(block.address, block) is not block:
-            self._given_twice = f"{block} was handed out while it was live"
+        self.gates.renew_patience()
+        if size_bytes and block.address is not None:
+            self._holders.add(block, block.address)
+            self.on_new_block(block)
         return block
-
-    def _may_hold_the_card(self, device: int) -> bool:
-        """Whether much of the card is missing, and can only be in a cache that we cannot trim."""
-        if self.offers("trim") or self._live or any(held.device_bytes for held in self._ballasts):
-            return False
-        if not self.conditions.exclusive or self.driver.is_integrated(device):
-            return False
-        free_bytes, total_bytes = self.driver.memory_info(device)
-        return free_bytes < 0.75 * total_bytes
-
-    def _squeeze_cache(self, device: int) -> None:
-        """Make a library give up what earlier cases left it, by a request that cannot fit."""
-        if host.may_spill() or not self._may_hold_the_card(device):
-            return
-        ballast = Ballast(device)  # bounds a target that maps until it fails
-        try:
-            if self.driver.memory_info(device).free_bytes > RESERVE_BYTES:
-                ballast = Steps.leave_free(self, device, RESERVE_BYTES)
-            size_bytes = self.driver.memory_info(device).total_bytes - ballast.device_bytes
-            with suppress(MemoryError), self.driver.using(device):
-                self.target.free(self.target.allocate(size_bytes, device, 0))
-        finally:
-            Steps.release(self, ballast)
-            self.driver.take_pending_error()
 
     def _return_holdings(self) -> None:
         while self._live:
             block, _ = self._live.popitem()
             with self.driver.using(block.stream.device):
                 self.target.free(block.address)
+
+
+class _Holders:
+    """The live blocks in order of address, so that each new one can be checked against all."""
+
+    def __init__(self) -> None:
+        self.clash = ""
+        self._starts: list[int] = []
+        self._blocks: dict[int, Block] = {}
+        self._lock = threading.Lock()
+
+    def add(self, block: Block, address: int) -> None:
+        with self._lock:
+            place = bisect.bisect_left(self._starts, address + block.size_bytes)
+            start = self._starts[place - 1] if place else None
+            if start is not None and start + self._blocks[start].size_bytes > address:
+                self.clash = f"{block} was handed out while {self._blocks[start]} was live"
+            else:
+                self._starts.insert(place, address)
+                self._blocks[address] = block
+
+    def remove(self, block: Block, address: int) -> None:
+        with self._lock:
+            if self._blocks.get(address) is block:
+                del self._blocks[address], self._starts[bisect.bisect_left(self._starts, address)]

@@ -1,8 +1,8 @@
 """Gates: host callbacks that hold a stream back, as a long kernel would.
 
-A gate ends when it is opened, or when the test has taken no step for PATIENCE_S: a target may wait
-for the stream, and that must not deadlock. Ending early can hide a race from the byte patterns, but
-can never fail a correct target.
+A gate ends when it is opened, or when the test has made no progress for PATIENCE_S: a target may
+wait for the stream, and that must not deadlock. Ending early can hide a race from the byte
+patterns, but can never fail a correct target.
 """
 
 import ctypes
@@ -24,13 +24,17 @@ class PatientGates(Gates):
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
         self._shut: list[Semaphore | Event] = []
+        self._renewed_s = 0.0
 
     def hold_back(self, stream: int) -> None:
         self._shut.append((Semaphore if sys.platform == "linux" else Event)(self._driver, stream))
 
     def renew_patience(self) -> None:
-        for gate in self._shut:
-            gate.renew_patience()
+        """Cheap enough to follow every call of the target."""
+        if self._shut and (now_s := time.monotonic()) > self._renewed_s + PATIENCE_S / 16:
+            self._renewed_s = now_s
+            for gate in self._shut:
+                gate.renew_patience()
 
     def open(self) -> None:
         while self._shut:

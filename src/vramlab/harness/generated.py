@@ -33,10 +33,9 @@ class _Search:
     library's Nth call or after a device error does not.
     """
 
-    def __init__(self, machine_class: Any, new_lab: Callable[[], Lab], may_fill: bool) -> None:
+    def __init__(self, machine_class: Any, new_lab: Callable[[], Lab]) -> None:
         self._machine_class = machine_class
         self._new_lab = new_lab
-        self._may_fill = may_fill
         self._machine: Any = None
         self._lab: Any = None
         self._spoiled = False
@@ -76,7 +75,7 @@ class _Search:
     def _new_machine(self) -> Any:
         previous, self._lab = self._lab, self._new_lab()
         self._spoiled |= bool(previous and previous.spoiled)
-        self._machine = self._machine_class(self._lab, self._may_fill)
+        self._machine = self._machine_class(self._lab)
         return self._machine
 
 
@@ -86,7 +85,6 @@ def explore(
     seed: int,
     examples: int,
     *,
-    may_fill: bool,
     length: int = 50,
     shrinks: int = 200,
 ) -> None:
@@ -103,7 +101,7 @@ def explore(
         suppress_health_check=list(hypothesis.HealthCheck),
         phases=[hypothesis.Phase.generate],
     )
-    search = _Search(MACHINES[kind], new_lab, may_fill)
+    search = _Search(MACHINES[kind], new_lab)
     factory = hypothesis.seed(seed)(lambda: search.next_machine())
     try:
         with _scratch_home(), _without_local_constants():

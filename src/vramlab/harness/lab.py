@@ -27,7 +27,6 @@ RACE_RULE = "all use of memory is ordered"
 # The ledger's entries for all that a target can leave behind, device bytes apart.
 DRIVER_OBJECTS = ("allocations", "handles", "address_ranges", "streams", "events", "pinned_bytes")
 _MOST_SAMPLES = 2000
-_FILLING_STRETCHES = 6
 
 # Kept for the life of the process, as PyTorch keeps its own: a target may remember a stream from
 # one case to the next, and a destroyed handle crashes ROCm 7.
@@ -40,6 +39,7 @@ class Conditions:
     vendor: str
     exact: bool  # whether the virtual driver's ledger, race findings and injection may be used
     exclusive: bool | None = True  # whether the cards are this process's alone; None if unknown
+    may_fill: bool = True  # whether ballast is allowed, in a test that has not asked for it
     mismatch: bool = False  # whether the cell's current device is `other`
 
 
@@ -59,6 +59,10 @@ class Lab(StepLog, Steps):
             self.driver, exclusive=conditions.exclusive, exact=conditions.exact
         )
         self.spoiled = False  # set by `close` if no later case can trust this process
+        self.left_memory = (
+            False  # set by `close` if the target kept some, which no case may inherit
+        )
+        self.lasting_target: Any = None  # one that kept some, and cannot be closed
         self.closing_error: Exception | None = None
         self.samples: list[tuple[float, int]] | None = None  # (time, bytes used), if wanted
         self._open_target = open_target
@@ -87,6 +91,10 @@ class Lab(StepLog, Steps):
         if ballast.device_bytes < size_bytes:
             raise NotRun(f"device {ballast.device} needs {format_size(size_bytes)} more")
 
+    def is_half_full(self) -> bool:
+        cards = map(self.driver.memory_info, self.used_devices)
+        return any(card.free_bytes < card.total_bytes // 2 for card in cards)
+
     def stand_for(self, owner: int) -> int:
         """Make `owner` current or, where the cell asks for a mismatch, the next device."""
         current = (owner + self.conditions.mismatch) % len(self.devices)
@@ -101,32 +109,6 @@ class Lab(StepLog, Steps):
     def expect_no_more_than(self, held: Mapping[str, Reading], rule: str) -> None:
         for entry, before in held.items():
             self.expect(self.ledger(entry) <= before, rule)
-
-    def expect_no_trend(
-        self, device: int, cycle: Callable[[], object], times: int, rule: str
-    ) -> None:
-        """Warm up, then run two stretches. A cache may grow in one of them; a leak does in both.
-
-        So does a deep cache that is still filling. If the card has room, it gets time to fill.
-        """
-
-        def run(stretches: int) -> None:
-            for _ in self.rounds(stretches * times):
-                cycle()
-
-        def rise_over(stretches: int) -> Reading:
-            before = self.used(device)
-            run(stretches)
-            return self.growth(device, before)
-
-        run(1)
-        rise = min(rise_over(1), rise_over(1), key=lambda rise: rise.value)
-        if rise.value > DRIVER_SLACK_BYTES:
-            further_bytes = (_FILLING_STRETCHES + 2) * rise.value
-            if further_bytes < self.driver.memory_info(device).free_bytes * 3 // 4:
-                run(_FILLING_STRETCHES)
-                rise = rise_over(2)
-        self.expect(rise <= DRIVER_SLACK_BYTES, rule)
 
     # Beginning, judging and ending
 
@@ -170,7 +152,18 @@ class Lab(StepLog, Steps):
             except Exception as error:
                 self.spoiled = True
                 self.closing_error = self.closing_error or error
+        self.left_memory = self.target is not None and self._has_left_memory()
+        if self.left_memory and not self.offers("close"):
+            self.lasting_target = self.target
         self.target = None
+
+    def _has_left_memory(self) -> bool:
+        """A real driver takes memory for itself as it goes, so there the target's word counts."""
+        trims = self.offers("trim") and not self.offers("keeps_memory")
+        if not self.conditions.exact:
+            return not (trims or self.offers("close"))
+        ledger = self.control.ledger()
+        return sum(ledger.device_bytes) + ledger.pinned_bytes > (DRIVER_SLACK_BYTES if trims else 0)
 
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         traits = DECLARATIONS[name].traits

@@ -1,7 +1,7 @@
 """Hypothesis state machines that drive a lab.
 
-No precondition may depend on a target's answers. A library's cache outlives a sequence, so those
-can differ between two runs of one example, and Hypothesis would call that an error.
+No precondition may depend on a target's answers. A cache that cannot be emptied outlives a
+sequence, so those can differ between two runs of one example, which Hypothesis calls an error.
 """
 
 import functools
@@ -66,10 +66,10 @@ def _move(
 class _Machine(RuleBasedStateMachine):
     """What both kinds of target are put through: other devices, other threads and pressure."""
 
-    def __init__(self, lab: Lab, may_fill: bool) -> None:
+    def __init__(self, lab: Lab) -> None:
         super().__init__()
         self._lab = lab
-        self.may_fill = may_fill
+        self.may_fill = lab.conditions.may_fill
         self.ballast: Ballast | None = None
         self.moves: list[Move] = []
         self.violation: Violation | None = None
@@ -115,8 +115,8 @@ class AllocatorMachine(_Machine):
 
     churn_moves = 20
 
-    def __init__(self, lab: AllocatorLab, may_fill: bool) -> None:
-        super().__init__(lab, may_fill)
+    def __init__(self, lab: AllocatorLab) -> None:
+        super().__init__(lab)
         self.lab = lab
         self.slots: dict[int, list[Block]] = defaultdict(list)
         books = lab.devices if lab.offers("counted_bytes") else ()
@@ -143,7 +143,8 @@ class AllocatorMachine(_Machine):
 
     @_move(slot=_SLOT, size_bytes=_SIZES, device=_CHOICE, stream=_CHOICE)
     def allocate(self, slot: int, size_bytes: int, device: int, stream: int) -> None:
-        on_stream, is_tight = self.stream(device, stream), self.ballast is not None
+        on_stream = self.stream(device, stream)
+        is_tight = self.ballast is not None or any(b.size_bytes > GiB for b in self.live())
         block = self.lab.allocate_and_inspect(size_bytes, on_stream, may_refuse=is_tight)
         self.slots[slot].append(block)
 
@@ -155,8 +156,8 @@ class AllocatorMachine(_Machine):
     )
     def allocate_huge(self, slot: int, size_bytes: int, device: int) -> None:
         stream = self.stream(device, 0)
-        is_tight = self.lab.driver.memory_info(stream.device).free_bytes < 3 * size_bytes
-        block = self.lab.allocate_and_inspect(size_bytes, stream, may_refuse=is_tight)
+        # Directed tests judge whether one is owed. An arena may be too small for it.
+        block = self.lab.allocate_and_inspect(size_bytes, stream, may_refuse=True)
         self.slots[slot].append(block)
 
     @_move(slot=_SLOT, busy=st.booleans())
@@ -180,6 +181,10 @@ class AllocatorMachine(_Machine):
     def synchronize(self) -> None:
         self.lab.synchronize()
 
+    @_move(device=_CHOICE, stream=_CHOICE)
+    def finish_one_stream(self, device: int, stream: int) -> None:
+        self.lab.synchronize(self.stream(device, stream))
+
     @_move(lambda self: self.lab.offers("trim"))
     def trim(self) -> None:
         self.lab.trim()
@@ -200,8 +205,8 @@ class AllocatorMachine(_Machine):
 
 
 class OffloaderMachine(_Machine):
-    def __init__(self, lab: OffloaderLab, may_fill: bool) -> None:
-        super().__init__(lab, may_fill)
+    def __init__(self, lab: OffloaderLab) -> None:
+        super().__init__(lab)
         self.lab = lab
         self.models: list[Model] = []
         self.passes: list[Pass] = []

@@ -1,10 +1,13 @@
 """An offloader's steps, in a process that has to give everything back after each case."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from vramlab.harness.lab import Conditions, Lab
+from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import MiB
+from vramlab.steps.common import Stream
 from vramlab.steps.offloaders import Model, OffloaderSteps
 
 
@@ -16,6 +19,20 @@ class OffloaderLab(Lab, OffloaderSteps):
     def unit_bytes(self, at_least_bytes: int = 0) -> int:
         """A size for weights, large enough that the target's rounding does not blur a budget."""
         return max(at_least_bytes, getattr(self.target, "granularity_bytes", 2 * MiB))
+
+    def ways_to_use_a_model(self, stream: Stream) -> list[Callable[[Model], object]]:
+        """Each leaves it in another state for its unloading."""
+        run = functools.partial(self.run, stream=stream)
+        return [run, functools.partial(run, interrupt_at=1), self.load]
+
+    def require_heeded(self, argument: str) -> None:
+        """A cell in which an argument of `load` is on shows nothing if the target ignores it."""
+        if argument in getattr(self.target, "ignores", ()):
+            raise Unsupported(f"the target declares that it ignores {argument}")
+
+    def require_pinning_seen(self) -> None:
+        if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:
+            raise NotRun('the target pinned nothing; if it never does, declare ignores=("pinned",)')
 
     def unload(self, model: Model) -> None:
         if model in self._loaded:

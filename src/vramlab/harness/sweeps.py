@@ -1,10 +1,10 @@
 """Fail an operation's first driver call, then its second, and so on until it meets no failure."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vramlab.harness.lab import Lab
+from vramlab.outcomes import NotRun
 
 
 class Injection:
@@ -19,8 +19,23 @@ class Injection:
         self.was_met = bool(lab.stop_injecting().value)
 
 
-def sweep(*, persistent: bool, stride: int = 1) -> Iterator[Injection]:
-    for nth in itertools.count(1, stride):
-        yield (injection := Injection(nth, persistent))
-        if not injection.was_met:
-            return
+class Sweeps:
+    """Those of one test, which has shown nothing unless one of them made a call fail."""
+
+    def __init__(self, *, persistent: bool) -> None:
+        self._persistent = persistent
+        self._was_met = False
+
+    def another(self, every_call_up_to: int) -> Iterator[Injection]:
+        """Beyond that many calls, the steps widen."""
+        nth = 0
+        while True:
+            nth += 1 if nth < every_call_up_to else 1 + nth // 4
+            yield (injection := Injection(nth, self._persistent))
+            if not injection.was_met:
+                return
+            self._was_met = True
+
+    def require_a_failed_call(self) -> None:
+        if not self._was_met:
+            raise NotRun("the target made no driver call that could be made to fail")

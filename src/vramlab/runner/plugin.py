@@ -24,6 +24,7 @@ from vramlab.errors import CommandError
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, MARKERS, Collector
+from vramlab.runner.worker.forks import CAN_FORK, Forks, ask_a_fork
 from vramlab.runner.worker.lifetime import die_with_parent
 from vramlab.runner.worker.reporting import Reporter
 from vramlab.targets.dependencies import missing_dependency
@@ -81,8 +82,12 @@ def pytest_configure(config: pytest.Config) -> None:
         if runs_cases and assignment_file:
             reporter = Reporter(collector, assignment_file.parent)
             config.pluginmanager.register(reporter)
-        if runs_cases:
-            _find_kinds(collector)
+        forks = CAN_FORK and runs_cases and not is_xdist_worker
+        if forks:
+            config.pluginmanager.register(Forks(assignment.worker, relays_reports=not reporter))
+        if runs_cases and None in collector.kinds.values():
+            find = functools.partial(_find_kinds, collector, reporter)
+            collector.kinds = ask_a_fork(find) if forks else find()
     except Exception as error:
         if reporter:
             reporter.cannot_start(error)
@@ -107,8 +112,10 @@ def _spec(target: str) -> "TargetSpec":
     return resolve(target)
 
 
-def _find_kinds(collector: Collector) -> None:
+def _find_kinds(collector: Collector, reporter: Reporter | None) -> dict[str, Any]:
     """A user's factory shows its kind only once it has been called, which takes GPUs."""
+    if reporter:
+        reporter.watch_start_up()
     for group in collector.assignment.groups:
         if collector.kinds[group.target] is not None:
             continue
@@ -120,6 +127,7 @@ def _find_kinds(collector: Collector) -> None:
                 raise
             # Each case will get the same answer from the factory, and report it.
             collector.kinds[group.target] = "allocator"
+    return collector.kinds
 
 
 @pytest.hookimpl(tryfirst=True)

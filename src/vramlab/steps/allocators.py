@@ -1,12 +1,13 @@
 """The steps of a test whose target is an allocator."""
 
+import random
 from collections.abc import Sequence
 from contextlib import suppress
 
 from vramlab.outcomes import Violation
-from vramlab.sizes import MiB, format_size
+from vramlab.sizes import KiB, MiB, format_size
 from vramlab.steps.claims import Reading, StepResult, count
-from vramlab.steps.common import Steps, Stream
+from vramlab.steps.common import Ballast, Steps, Stream, is_a_refusal
 from vramlab.steps.declaration import Trait, step
 from vramlab.steps.patterns import Window, compare, new_pattern, read
 
@@ -53,12 +54,14 @@ class AllocatorSteps(Steps):
         return Batch(self._new_block(size_bytes, stream) for _ in range(times))
 
     @step(Trait.EXACT, recorded_as="allocate_through_faults")
-    def allocate_under_injection(self, size_bytes: int, stream: Stream) -> Block:
-        """While driver calls are made to fail, any exception is a fair way to refuse."""
+    def allocate_under_injection(
+        self, size_bytes: int, stream: Stream, *, may_refuse: bool = False
+    ) -> Block:
         try:
             return self._new_block(size_bytes, stream)
-        except Exception:
-            if not self.control.injected_count():
+        except Exception as error:
+            is_excused = self.control.injected_count() and is_a_refusal(error)
+            if not (is_excused or (may_refuse and isinstance(error, MemoryError))):
                 raise
             return Block(size_bytes, stream)
 
@@ -86,6 +89,10 @@ class AllocatorSteps(Steps):
         if not batch:
             raise Violation("a request that fits is granted", "more blocks", "a refusal")
         return batch.pop()
+
+    @step(Trait.INERT)
+    def shuffle(self, batch: Batch, seed: int) -> None:
+        random.Random(seed).shuffle(batch)
 
     @step(Trait.GIVES_BACK)
     def free(self, held: Block | Batch) -> None:
@@ -116,7 +123,7 @@ class AllocatorSteps(Steps):
 
     @step(Trait.SETTLES)
     def absorb_cache(self, sizes_bytes: Sequence[int], stream: Stream) -> None:
-        """Hold blocks of each size until the target grows, since a cache would hide a leak."""
+        """Hold blocks of each size until the target grows. Only stored records take this step."""
         with suppress(MemoryError):
             for size_bytes in sorted({*sizes_bytes, 128 * MiB}, reverse=True):
                 free_bytes, total_bytes = self.driver.memory_info(stream.device)
@@ -129,6 +136,28 @@ class AllocatorSteps(Steps):
                         break
                     if number % 16 == 0 and int(self.owner(block)) != stream.device:
                         break  # it grows on the wrong device, which is for the test to report
+
+    @step(Trait.FILLS | Trait.MEASURES | Trait.OBSERVES | Trait.BASELINE)
+    def stranded(self, stream: Stream, *, with_ballast: bool = True) -> Reading:
+        """What is taken on the card and cannot be had from the target, however large its slabs."""
+        ballast = self.leave_free(stream.device, 0) if with_ballast else Ballast(stream.device)
+        total_bytes = self.driver.memory_info(stream.device).total_bytes
+        batch, size_bytes, got_bytes = Batch(), 1 << total_bytes.bit_length(), ballast.device_bytes
+        while size_bytes >= MiB:
+            try:
+                if got_bytes + size_bytes > total_bytes:
+                    raise MemoryError
+                batch.append(self._new_block(size_bytes, stream))
+                got_bytes += size_bytes
+            except MemoryError:
+                size_bytes //= 2
+        used_bytes = self.witness.settled_bytes(stream.device)
+        self.free(batch)
+        self.release(ballast)
+        self.driver.take_pending_error()
+        return Reading(
+            used_bytes - got_bytes, "bytes", f"within the target, on device {stream.device}"
+        )
 
     @step(Trait.AMOUNT)
     def counted(self, device: int) -> Reading:
@@ -144,7 +173,8 @@ class AllocatorSteps(Steps):
     def write(self, held: Block | Batch, stream: Stream | None = None) -> None:
         """Queue a fresh pattern, by default on the block's own stream."""
         for block, address in blocks_of(held):
-            block.pattern, raw = new_pattern(block.size_bytes), (stream or block.stream).raw
+            block.pattern = new_pattern(block.size_bytes, address, whole_bytes=32 * KiB)
+            raw = (stream or block.stream).raw
             with self.driver.using(block.stream.device):
                 for offset, size_bytes, byte in block.pattern:
                     self.driver.fill(address + offset, byte, size_bytes, raw)

@@ -16,6 +16,12 @@ DRIVER_SLACK_BYTES = 4 * MiB  # a driver takes a granule or two for its own tabl
 RESERVE_BYTES = 64 * MiB  # ballast never takes the last of a card
 
 
+def is_a_refusal(error: Exception) -> bool:
+    """Whether a target may answer a failed driver call so. A NameError, say, is a second bug."""
+    kinds = [kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "ctypes")]
+    return kinds[0] in (MemoryError, RuntimeError, Exception) or OSError in kinds
+
+
 class Stream(StepResult):
     def __init__(self, device: int, raw: int) -> None:
         self.device, self.raw = device, raw

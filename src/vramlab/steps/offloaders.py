@@ -12,11 +12,11 @@ from typing import Any
 from vramlab.outcomes import Violation
 from vramlab.sizes import MiB
 from vramlab.steps.claims import Reading, StepResult, count
-from vramlab.steps.common import Steps, Stream
+from vramlab.steps.common import Steps, Stream, is_a_refusal
 from vramlab.steps.declaration import Trait, step
 from vramlab.steps.patterns import Window, compare, new_pattern, read
 
-_TAPE_BYTES = 2 * MiB
+_TAPE_BYTES = 4 * MiB
 
 
 class Interruption(Exception):
@@ -63,6 +63,12 @@ class OffloaderSteps(Steps):
         self.synchronize()
         return Model(model.weights, list(map(_write_pattern, model.weights)), model.options)
 
+    @step()
+    def load(self, model: Model) -> None:
+        """A pass does this by itself, where it has to."""
+        if model.loaded is None:
+            model.loaded = self._load(model)
+
     @step(Trait.QUEUES)
     def run(
         self,
@@ -88,12 +94,11 @@ class OffloaderSteps(Steps):
 
     @step(Trait.EXACT, recorded_as="run_through_faults")
     def run_under_injection(self, model: Model, stream: Stream) -> Pass:
-        """While driver calls are made to fail, any exception is a fair way to refuse."""
         result = Pass(model, stream)
         try:
             self._queue_pass(result, None, False)
-        except Exception:
-            if not self.control.injected_count():
+        except Exception as error:
+            if not (self.control.injected_count() and is_a_refusal(error)):
                 raise
             result.refused = True
         return result
@@ -159,8 +164,7 @@ class OffloaderSteps(Steps):
             if layer == interrupt_at:
                 raise Interruption
 
-        if model.loaded is None:
-            model.loaded = self._load(model)
+        self.load(model)
         model.loaded.run(raw, visit)
 
     def _load(self, model: Model) -> Any:

@@ -4,7 +4,7 @@ import itertools
 from ctypes import addressof, create_string_buffer
 
 from vramlab.gpu import Driver
-from vramlab.sizes import MiB
+from vramlab.sizes import KiB
 from vramlab.steps.common import Stream
 
 Window = tuple[int, int, int]  # an offset, a size in bytes, and the byte that fills it
@@ -13,11 +13,14 @@ Window = tuple[int, int, int]  # an offset, a size in bytes, and the byte that f
 _pattern_numbers = itertools.count()
 
 
-def new_pattern(size_bytes: int) -> list[Window]:
-    """(offset, size, byte) windows: the first bytes, the last, and some between."""
-    gaps = min(8, 1 + size_bytes // (2 * MiB))
-    spans = [((size_bytes - 256) * index // gaps, 256) for index in range(gaps + 1)]
-    spans = spans if size_bytes > 512 else [(0, size_bytes)]
+def new_pattern(size_bytes: int, address: int = 0, whole_bytes: int = 512) -> list[Window]:
+    """(offset, size, byte) windows: all of a small block, or its ends and some places between."""
+    spans = [(0, size_bytes)]
+    if size_bytes > max(whole_bytes, 512):
+        # At round addresses, so that blocks which overlap are likely to share a window.
+        step = max(64 * KiB, 1 << (size_bytes // 8).bit_length())
+        between = range(256 + -(address + 256) % step, size_bytes - 512, step)
+        spans = [(offset, 256) for offset in (0, *between, size_bytes - 256)]
     return [(offset, size, 1 + next(_pattern_numbers) % 251) for offset, size in spans if size]
 
 

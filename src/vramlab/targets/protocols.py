@@ -34,6 +34,9 @@ class AllocatorTarget(Protocol):
         close()                         give everything back; the case is over
         rejects_bad_frees = True        a double or foreign free raises and does no harm
         may_leave_error = True          after an OOM the caller must clear the runtime's last error
+        capacity_bytes = N              it never holds more than this on a device
+        keeps_memory = True             it never gives memory back to the driver
+        call_cost = "high"              a quick run may cut the longest tests
     """
 
     def allocate(self, size_bytes: int, device: int, stream: int) -> int:
@@ -60,7 +63,8 @@ class OffloaderTarget(Protocol):
     """Runs models whose weights do not all fit on the card.
 
     Optional:
-        trim(), close()                 as for an allocator
+        trim(), close(), call_cost      as for an allocator
+        ignores = ("pinned", "async_copies")  arguments of `load` that change nothing
         granularity_bytes = N           it moves memory in units of this size
     """
 

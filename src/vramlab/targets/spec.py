@@ -28,8 +28,6 @@ class TargetSpec:
     offers: tuple[str, ...] = ()
     """Words for the suite's `offering` marker. Optional methods are found on the adapter itself."""
     torch_allocator: str = "backend:native"
-    call_cost: Literal["usual", "low"] = "usual"
-    """Where calls cost little, even a quick run can afford many."""
     is_driver: bool = False
     """Nothing stands between it and the driver, which therefore answers for its failures."""
     arguments: tuple[str, ...] = ()  # passed to the factory before the Setup

@@ -172,7 +172,9 @@ class _Scheduler:
         cell, environment = placement.group.environment, placement_environment(placement)
         if placement.found is None:
             worker = placed_worker(self._worker, placement, [])
-            Supervisor(self._state, [placement], worker, environment, self._xdist_workers()).run()
+            # Others' targets may need a fresh fork for each case, and xdist's workers cannot fork.
+            xdist_workers = self._xdist_workers() if placement.spec.builtin else 1
+            Supervisor(self._state, [placement], worker, environment, xdist_workers).run()
             return
         cards = discovery.candidates(placement.found, cell.devices)
         with self._leases.lease(cards, cell.devices) as devices:

@@ -29,6 +29,9 @@ class Reporter:
         self._events = EventWriter(folder)
         self._result: dict[str, Any] = {}
         faulthandler.enable(self._events.crash_dump_file)
+        self.watch_start_up()
+
+    def watch_start_up(self) -> None:
         self._enter("start-up", self._assignment.start_up_limit_s)
 
     def _enter(self, stage: str, limit_s: float, **fields: Any) -> None:

@@ -21,4 +21,4 @@ def declare(name: str) -> TargetSpec:
     elif os.sep in parts[0] or "/" in parts[0]:  # a bare name is left to the system's search
         raise UsageError(f"target {name!r}: there is no file {library}")
     factory = f"{__name__}.allocator:Pluggable"
-    return TargetSpec(name, "allocator", factory, arguments=tuple(parts), call_cost="low")
+    return TargetSpec(name, "allocator", factory, arguments=tuple(parts))

@@ -2,13 +2,24 @@
 
 void* allocate(size_t size, int device, stream_t stream);
 void free(void* address, size_t size, int device, stream_t stream);
+
+It may also export what a Python target would declare:
+
+const size_t vramlab_capacity_bytes;
+const int vramlab_keeps_memory;
+const int vramlab_calls_cost_much;
 """
 
 import ctypes
 from ctypes import c_int, c_size_t, c_void_p
+from typing import Any
 
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.targets.protocols import Setup
+
+
+def _exported(library: ctypes.CDLL, name: str, ctype: Any) -> int:
+    return int(ctype.in_dll(library, name).value) if hasattr(library, name) else 0
 
 
 class Pluggable:
@@ -32,6 +43,9 @@ class Pluggable:
         self._library_allocate.restype = c_void_p
         self._library_free.argtypes = (c_void_p, c_size_t, c_int, c_void_p)
         self._library_free.restype = None
+        self.capacity_bytes = _exported(library, "vramlab_capacity_bytes", c_size_t)
+        self.keeps_memory = bool(_exported(library, "vramlab_keeps_memory", c_int))
+        self.call_cost = "high" if _exported(library, "vramlab_calls_cost_much", c_int) else None
         self._requests: dict[int, tuple[int, int, int]] = {}
 
     def allocate(self, size_bytes: int, device: int, stream: int) -> int:
