@@ -93,6 +93,13 @@ def mutants(session: nox.Session) -> None:
 
 
 @nox.session
+def score(session: nox.Session) -> None:
+    """The share of the varied faults that is caught at the first try. Arguments are seeds."""
+    install(session)
+    session.run("python", "tests/faults/score.py", *session.posargs)
+
+
+@nox.session
 def slow(session: nox.Session) -> None:
     """The checks that take minutes each. Arguments go to pytest."""
     install_with_torch(session, "tests")

@@ -72,26 +72,34 @@ def test_every_size_is_served_whole(lab, draws):
 
 
 @pytest.mark.fills
-def test_a_block_above_4_gib_is_whole(lab):
+def test_a_block_above_4_gib_is_whole(lab, cell):
     """A size that does not fit in 32 bits is served in full."""
     lab.require_free(0, 9 * GiB)  # enough for a target that rounds up to a power of two
     stream = lab.stream(0)
     small = lab.allocate(3 * MiB, stream)
     lab.free(small)  # bait, for a target that keeps only the low bits of a size
-    lab.write(lab.allocate(4 * GiB + 3 * MiB, stream))
-    lab.write(lab.allocate(64 * MiB, stream))
-    lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
-    lab.expect(lab.damage() == 0, "live blocks keep their contents")
+
+    def expect_whole(block):
+        lab.write(block)
+        lab.write(lab.allocate(64 * MiB, stream))
+        lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
+        lab.expect(lab.damage() == 0, "live blocks keep their contents")
+        lab.free(block)
+        lab.settle()
+
+    expect_whole(lab.allocate(4 * GiB + 3 * MiB, stream))
+    if cell.platform == "linux":  # elsewhere one that is rounded up would spill
+        expect_whole(lab.allocate_most_of_the_card(stream))
 
 
 @pytest.mark.fills
 @pytest.mark.only(platform="linux")  # elsewhere a cache of these would spill into the host's memory
 @pytest.mark.axes("current_device")
 def test_huge_blocks_are_whole_and_reused(lab, draws):
-    """Blocks of 256 MiB to 4 GiB, which often take a path of their own, keep the same promises."""
+    """Blocks of 256 MiB and more, which often take a path of their own, keep the same promises."""
     stream = lab.stream(0 if lab.conditions.mismatch else lab.devices[-1])
     lab.require_free(stream.device, 9 * GiB)
-    for size in (draws.between(257 * MiB, GiB), GiB + MiB, 2 * GiB + MiB, 4 * GiB + MiB):
+    for size in (4 * GiB + MiB, 2 * GiB + MiB, GiB + MiB, draws.between(257 * MiB, GiB)):
 
         def cycle(size=size):
             block = lab.allocate_and_inspect(size, stream)
@@ -99,6 +107,12 @@ def test_huge_blocks_are_whole_and_reused(lab, draws):
             lab.free_and_inspect(block)
 
         expect_no_trend(lab, stream, cycle, 1, "a huge block is not lost")
+    lab.settle()
+    largest = lab.allocate_most_of_the_card(stream)
+    lab.free(largest)
+    lab.synchronize()
+    if largest.address is not None:
+        lab.allocate_and_inspect(largest.size_bytes, stream)
 
 
 def test_an_empty_block_is_harmless(lab):

@@ -1,5 +1,7 @@
 """The target's own figures, against the driver's."""
 
+import functools
+
 import pytest
 
 from vramlab.harness import DRIVER_SLACK_BYTES
@@ -44,11 +46,12 @@ def test_the_books_count_past_4_gib(lab):
     lab.require_free(0, 9 * GiB)
     stream = lab.stream(0)
     before = lab.counted(0) if lab.offers("counted_bytes") else None
-    block = lab.allocate(4 * GiB + 2 * MiB, stream)
-    for figure in figures:
-        lab.expect(figure(0) >= block.size_bytes, "the books count every live byte")
-    lab.free(block)
-    lab.settle()
+    for allocate in (functools.partial(lab.allocate, 4 * GiB + MiB), lab.allocate_most_of_the_card):
+        block = allocate(stream)
+        for figure in figures:
+            lab.expect(figure(0) >= lab.granted(block), "the books count every live byte")
+        lab.free(block)
+        lab.settle()
     if before is not None:
         lab.expect(lab.counted(0) == before, "the books return to where they started")
 

@@ -133,7 +133,7 @@ def test_a_thread_new_to_the_gpu_can_allocate(lab):
     owner = lab.devices[-1]
     stream = lab.stream(owner, default=True)
     lab.set_device(owner)  # for this thread only
-    for thread, size in enumerate([71 * MiB, *EACH_PATH], 1):
+    for thread, size in zip((1, 0, 2, 3, 4, 5), [71 * MiB, 3 * MiB, *EACH_PATH], strict=True):
         lab.switch_thread(thread)
         block = lab.allocate(size, stream)
         lab.expect(lab.owner(block) == owner, "the block is on the device asked for")

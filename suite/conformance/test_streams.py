@@ -44,9 +44,13 @@ def lend_while_busy(lab, block, stream):
     lab.free(block)
 
 
-def expect_no_late_write(lab, streams, sizes, *, times=3):
+def expect_no_late_write(lab, streams, sizes, *, times=3, may_refuse=False):
     """The block just freed need not be first in line, so each size is asked for several times."""
-    successors = [lab.allocate(size, stream) for stream in streams for size in sizes * times]
+    successors = [
+        lab.allocate(size, stream, may_refuse=may_refuse)
+        for stream in streams
+        for size in sizes * times
+    ]
     for block in successors:
         lab.write(block)
     for stream in streams:
@@ -81,12 +85,12 @@ def test_a_huge_busy_block_waits_too(lab, draws):
     """The path that blocks of 256 MiB and more take does not skip the wait."""
     busy, other = streams_of_the_last_device(lab)
     lab.require_free(busy.device, 9 * GiB)
-    for size in (draws.between(257 * MiB, 512 * MiB), GiB + 2 * MiB):
+    for size in (draws.between(257 * MiB, 512 * MiB), 4 * GiB + 2 * MiB):
         free_while_busy(lab, lab.allocate(size, busy))
-        lab.free_each(expect_no_late_write(lab, [other], [size], times=1))
+        lab.free_each(expect_no_late_write(lab, [other], [size], times=1, may_refuse=True))
         if lab.offers("record_stream"):
-            lend_while_busy(lab, lab.allocate(size, other), busy)
-            lab.free_each(expect_no_late_write(lab, [other], [size], times=1))
+            lend_while_busy(lab, lab.allocate(size, other, may_refuse=True), busy)
+            lab.free_each(expect_no_late_write(lab, [other], [size], times=1, may_refuse=True))
         lab.settle()
 
 

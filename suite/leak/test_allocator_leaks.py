@@ -19,6 +19,11 @@ def use_once(lab, sizes, stream, second_stream=None):
     lab.synchronize()
 
 
+def use_many(lab, count, size, stream):
+    lab.free(lab.allocate_many(count, size, stream))
+    lab.synchronize()
+
+
 @pytest.mark.axes("current_device")
 @pytest.mark.parametrize("size_class", ["small", "large"])
 def test_device_memory_does_not_grow(lab, draws, effort, size_class):
@@ -34,15 +39,23 @@ def test_device_memory_does_not_grow(lab, draws, effort, size_class):
     lab.stand_for(stream.device)
     cycle = functools.partial(use_once, lab, sizes, stream)
     expect_no_trend(lab, stream, cycle, effort(times), "device memory does not grow")
+    # By themselves too, because among larger blocks their loss would only fill holes.
+    for size in (256, 4 * KiB) if size_class == "small" else ():
+        cycle = functools.partial(use_many, lab, 32, size, stream)
+        expect_no_trend(lab, stream, cycle, effort(16), "device memory does not grow")
 
 
-@pytest.mark.depth("full")
 @pytest.mark.only(platform="linux")
-def test_a_rare_loss_adds_up(lab):
-    """An identical workload does not grow on the device, by even one block in 16,000 cycles."""
-    stream = lab.stream(0)
-    cycle = functools.partial(use_once, lab, [5 * MiB, 9 * MiB, 21 * MiB], stream)
-    expect_no_trend(lab, stream, cycle, 16_500, "device memory does not grow")
+def test_a_rare_loss_adds_up(lab, worker, effort):
+    """An identical workload does not grow on the device, by even one block in ten thousand."""
+    stream, frees = lab.stream(0), effort(12_500 if worker.depth == "quick" else 25_000)
+
+    def cycle():
+        for size in (5 * MiB, 9 * MiB, 21 * MiB):
+            lab.free(lab.allocate_many(7, size, stream))
+        lab.synchronize()
+
+    expect_no_trend(lab, stream, cycle, frees // 21, "device memory does not grow")
 
 
 def test_blocks_freed_while_busy_come_back(lab):
@@ -110,8 +123,7 @@ def test_trimming_returns_idle_memory(lab, draws):
         lab.stand_for(owner)
         for stream, second_stream in ((streams[0], streams[1]), (streams[2], None)):
             use_once(lab, sizes, stream, second_stream)
-            lab.free(lab.allocate_many(draws.past(128), 3 * MiB, streams[1]))
-            lab.synchronize()
+            use_many(lab, draws.past(128), 3 * MiB, streams[1])
             lab.trim()
             lab.expect(lab.growth(owner, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
 

@@ -49,14 +49,15 @@ def test_any_number_of_layers_will_do(lab, new_model, draws, effort):
 @every_mode
 def test_a_weight_outlasts_slow_compute(lab, new_model):
     """A weight is not overwritten or freed while the compute stream has yet to read it."""
-    for stream in (lab.stream(0), lab.stream(lab.devices[-1], default=True)):
+    # The first pass may take a path of its own.
+    for stream, warm_ups in ((lab.stream(0), 1), (lab.stream(lab.devices[-1], default=True), 0)):
         lab.stand_for(stream.device)
-        model, passes = new_model(device=stream.device), []
-        for _ in range(2):  # the first pass may take a path of its own
-            lab.gate(stream)
-            passes.append(lab.run(model, stream))
+        model = new_model(device=stream.device)
+        earlier = [lab.run(model, stream) for _ in range(warm_ups)]
+        lab.gate(stream)
+        delayed = lab.run(model, stream)
         lab.synchronize()
-        expect_right_weights(lab, *passes)
+        expect_right_weights(lab, *earlier, delayed)
 
 
 @pytest.mark.axes("async")

@@ -4,6 +4,7 @@ The process that collects never starts the driver, and a fork costs milliseconds
 one case, and no fault leaves anything behind for which another would be credited.
 """
 
+import gc
 import json
 import os
 import signal
@@ -15,10 +16,11 @@ from pathlib import Path
 import pytest
 
 from vramlab.axes import ATTRIBUTES, TEST_AXES
-from vramlab.harness import lab
+from vramlab.harness import gates
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.runner.worker.collection import CASE
 from vramlab.runner.worker.reporting import failure_message
+from vramlab.targets import faults
 
 TIME_LIMIT_S = 120
 
@@ -43,7 +45,8 @@ def pytest_itemcollected(item):
 def pytest_runtestloop(session):
     assert not session.testsfailed, "the suite could not be collected"
     exchange = Path(session.config.option.trials)
-    trials = json.loads(exchange.read_text()).get("trials")
+    order = json.loads(exchange.read_text())
+    trials, gates.PATIENCE_S = order.get("trials"), order.get("patience_s") or gates.PATIENCE_S
     answer = _tests if trials is None else list(_verdicts(session.items, trials))
     exchange.write_text(json.dumps(answer))
     return True
@@ -53,26 +56,27 @@ def _verdicts(items, trials):
     cases = defaultdict(list)
     for item in items:
         cases[item.stash[CASE].group.target, item.originalname].append(item)
-    if any("generated" in test for _, test, _, _ in trials):
+    if any("generated" in test for _, test, *_ in trials):
         import vramlab.harness.generated  # noqa: F401 (once, not in every fork)
-    for target, test, exact, cell in trials:
+    gc.freeze()
+    for target, test, exact, factor, cell in trials:
         verdicts = []
         for item in cases[target, test]:
             its = item.stash[CASE].cell
             if all(getattr(its, a) in (None, cell[a]) for a in map(ATTRIBUTES.get, TEST_AXES)):
-                verdicts.append(_in_a_fork(item, exact))
+                verdicts.append(_in_a_fork(item, exact, factor))
                 if verdicts[-1][0] == "failed":
                     break
         if verdicts:
-            yield (target, test, exact), min(verdicts)  # failed, then passed, then skipped
+            yield (target, test, exact, factor), min(verdicts)  # failed, then passed, then skipped
 
 
-def _in_a_fork(item, exact):
+def _in_a_fork(item, exact, factor):
     with tempfile.TemporaryFile("w+") as answer:
         sys.stdout.flush()
         if (pid := os.fork()) == 0:
             try:
-                json.dump(_run(item, exact), answer)
+                json.dump(_run(item, exact, factor), answer)
                 answer.flush()
             finally:
                 os._exit(0)
@@ -84,12 +88,15 @@ def _in_a_fork(item, exact):
         return "failed", f"crashed or hung: {signal.strsignal(abs(status))}"
 
 
-def _run(item, exact):
+def _run(item, exact, factor):
     from vramlab.runner.plugin import _WORKER  # pytest has to import that plugin first
 
     signal.alarm(TIME_LIMIT_S)
     item.config.stash[_WORKER].exact = exact
-    lab.LATE_RETURN_S = 0  # virtual GPUs return memory at once, so waiting would change nothing
+    if factor != 1:
+        fault = faults.catalogue()[item.stash[CASE].group.target.removeprefix(faults.PREFIX)]
+        for name, value in fault.constants.items():
+            setattr(fault.subclass, name, value * factor)
     for phase in (item.ihook.pytest_runtest_setup, item.ihook.pytest_runtest_call):
         try:
             phase(item=item)

@@ -8,6 +8,7 @@ from vramlab.targets import registry
 from vramlab.targets.faults import PREFIX, catalogue
 
 FAULTS = list(catalogue().values())
+PATIENCE_S = 0.25
 
 
 def test_every_fault_is_caught(trials):
@@ -17,13 +18,22 @@ def test_every_fault_is_caught(trials):
         for fault in FAULTS
         for test in fault.caught_by
     }
-    # Threads may happen not to meet, and a stalled machine may open a gate early. Either can hide
-    # a fault from one trial; neither can invent one.
-    for _ in range(2):
-        verdicts = trials.judge(cells)
-        caught = {trial for trial, verdict in verdicts.items() if verdict.is_a_catch}
-        cells = {trial: cell for trial, cell in cells.items() if trial not in caught}
-    assert not {trial: verdicts.get(trial) for trial in cells}
+    verdicts = trials.judge(cells, patience_s=PATIENCE_S)
+    assert verdicts.keys() == cells.keys()
+    assert not {trial: verdict for trial, verdict in verdicts.items() if not verdict.is_a_catch}
+
+
+def test_the_largest_limits_are_caught_too(trials):
+    """A share of what `nox -s score` tries."""
+    names = ["serial-number-wraps", "free-list-overflows", "waiting-list-overflows"]
+    names += ["room-for-four-recorded-streams", "stream-table-wraps", "layer-number-cut-to-8-bits"]
+    names += ["loses-one-free-in-a-hundred", "huge-blocks-share-one-cache"]
+    cells = {
+        trials.Trial(PREFIX + fault.name, fault.caught_by[0], fault.exact, 16): fault.cell
+        for fault in map(catalogue().get, names)
+    }
+    verdicts = trials.judge(cells, patience_s=PATIENCE_S)
+    assert not {trial: verdicts[trial] for trial in cells if not verdicts[trial].is_a_catch}
 
 
 def test_the_reference_passes_when_tried_in_the_same_way(trials):
@@ -46,8 +56,7 @@ def test_every_fault_shows_in_the_default_matrix(trials):
         fault.name: {trials.suite_tests()[test]["depth"] for test in fault.caught_by}
         for fault in FAULTS
     }
-    need_time = [name for name, found in depths.items() if "quick" not in found]
-    assert need_time == ["loses-one-block-in-a-thousand-cycles"]
+    assert not [name for name, found in depths.items() if "quick" not in found]
 
 
 def test_a_fault_is_a_target(run_suite):

@@ -14,11 +14,14 @@ from typing import NamedTuple
 from vramlab.paths import shipped
 from vramlab.runner.execute.worker_process import pytest_command, pytest_environment
 
+PLACE = ("vendor", "machine", "devices", "platform")
+
 
 class Trial(NamedTuple):
     target: str
     test: str
     exact: bool  # False withholds the ledger, race findings and injection, as hardware does
+    factor: int = 1  # by which a catalogued fault's constants are multiplied
 
 
 class Verdict(NamedTuple):
@@ -40,22 +43,24 @@ def suite_tests():
     return _pytest({}, "--target=reference", "--target=reference-offload")
 
 
-def judge(cells, *, jobs=1):
+def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None):
     """The verdict of each trial in `cells`, which gives the cell to try it in.
 
     A test fails if it does with any of its parameters. One that the cell leaves out has no verdict.
+    `patience_s` lengthens the gates', so that a stalled machine cannot open one early.
     """
     tests, batches = suite_tests(), defaultdict(list)
     for trial, cell in cells.items():
-        depth = tests[trial.test]["depth"]
-        environment = (cell["vendor"], cell["devices"], cell["platform"], depth)
+        its_depth = depth if tests[trial.test]["depth"] == "quick" else tests[trial.test]["depth"]
+        environment = (*map(cell.get, PLACE), its_depth)
         batches[environment].append([*trial, cell])
 
     def run(environment, trials):
-        options = zip(("vendor", "devices", "platform", "depth"), environment, strict=True)
-        arguments = [f"--{name}={value}" for name, value in options]
+        options = zip((*PLACE, "depth"), environment, strict=True)
+        arguments = [f"--{name}={value}" for name, value in options if value]
         arguments += [f"--target={target}" for target in dict.fromkeys(t[0] for t in trials)]
-        return _pytest({"trials": trials}, "--duration=1s", *arguments)
+        order = {"trials": trials, "patience_s": patience_s}
+        return _pytest(order, "--duration=1s", f"--seed={seed}", *arguments)
 
     parts = [
         (environment, trials[len(trials) * job // jobs : len(trials) * (job + 1) // jobs])
@@ -75,8 +80,7 @@ def _pytest(order, *arguments):
         own = ("-p", "forking", f"--trials={exchange}", f"--ignore={suite / 'driver'}")
         done = subprocess.run(
             [*pytest_command(suite), suite, *own, "--virtual", *arguments],
-            env=pytest_environment(os.environ),
-            cwd=Path(__file__).parent,  # from where `python -m pytest` imports the plugin
+            env=pytest_environment(os.environ) | {"PYTHONPATH": str(Path(__file__).parent)},
             capture_output=True,
             text=True,
         )

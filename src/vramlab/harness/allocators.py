@@ -72,6 +72,11 @@ class AllocatorLab(Lab, AllocatorSteps):
             return self.driver.allocation_around(block.address or 0)
         return range(0)
 
+    def allocate_most_of_the_card(self, stream: Stream) -> Block:
+        """A target that rounds up, or has a capacity, may refuse."""
+        size_bytes = self.driver.memory_info(stream.device).free_bytes * 7 // 8
+        return self.allocate(size_bytes // MiB * MiB, stream, may_refuse=True)
+
     def beyond_the_slabs_of(self, blocks: Sequence[Block]) -> int:
         """A size that the target cannot serve from what these blocks leave when they are freed."""
         slabs_bytes = sum(map(len, {self.slab_of(block) for block in blocks}))

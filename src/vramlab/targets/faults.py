@@ -52,6 +52,11 @@ class Fault:
         return self.subclass.__module__
 
     @property
+    def constants(self) -> dict[str, int]:
+        """The numbers that could as well be others. The suite must not depend on them."""
+        return {name: value for name, value in vars(self.subclass).items() if name.isupper()}
+
+    @property
     def original(self) -> type:
         return self.subclass.__bases__[0]
 

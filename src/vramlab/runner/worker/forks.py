@@ -45,7 +45,6 @@ class Forks:
         self._worker = worker
         self._relays_reports = relays_reports
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         option = session.config.option
         is_broken = session.testsfailed and not option.continue_on_collection_errors

@@ -25,6 +25,9 @@ class PlainDriver:
         with self._driver.using(self._driver.current_device() or 0):  # if there is no context
             self._driver.free(address)
 
+    def close(self) -> None:
+        """It keeps nothing, so the next case needs no fresh process."""
+
 
 class DriverPool:
     """The stream-ordered allocator, on each device's default pool."""
