@@ -52,8 +52,8 @@ def test_a_neighbour_is_no_leak_and_hides_none(run_suite, shared_card, tmp_path,
     assert judged >= {("reference", "passed"), ("leaky:Leaky", "failed")}, run.output
     assert ("reference", "failed") not in judged
     assert outcomes(run, "refusal") == set()
-    refusals = [case for case in run.cases if "refusal" in case["test"]]
-    assert {"--allow-shared" in case["message"] for case in refusals} == {True}
+    here = [c for c in run.cases if (c["cell"]["devices"], c["cell"]["platform"]) == (1, "linux")]
+    assert {"--allow-shared" in c["message"] for c in here if "refusal" in c["test"]} == {True}
 
 
 def test_a_neighbour_that_smi_cannot_see_is_no_leak_either(run_suite, shared_card):

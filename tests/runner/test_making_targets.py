@@ -55,6 +55,12 @@ def test_a_factory_that_raises_gives_one_failure_and_prints_its_traceback(projec
     assert output.count("mine.py:6: in read_settings") == 1
 
 
+def test_a_factory_that_exits_fails_like_one_that_raises(project, run_mine):
+    run_mine("def make(setup): raise SystemExit(0)", status=1)
+    assert project.outcomes() == {"start-up": "failed"}
+    assert "mine.py:6: in make" in project.cases()["start-up"].traceback
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from vramlab.axes import AXES, PROCESS_AXES, Cell
-from vramlab.errors import CommandError
+from vramlab.errors import CannotRunError, CommandError
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, MARKERS, Collector
@@ -121,12 +121,13 @@ def _find_kinds(collector: Collector, reporter: Reporter | None) -> dict[str, An
             continue
         try:
             collector.kinds[group.target] = _spec(group.target).find_kind(group.cells[0].vendor)
-        except Exception as error:
-            declines = isinstance(error, Unsupported | NotRun | NotImplementedError)
-            if not (declines or missing_dependency(error)):
-                raise
+        except (Unsupported, NotRun, NotImplementedError):
             # Each case will get the same answer from the factory, and report it.
             collector.kinds[group.target] = "allocator"
+        except Exception as error:
+            if lack := missing_dependency(error):
+                raise CannotRunError(f"{group.target} {lack}") from error
+            raise
     return collector.kinds
 
 

@@ -5,6 +5,8 @@ import importlib.metadata
 import importlib.util
 import runpy
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -87,7 +89,8 @@ class TargetSpec:
         """Make the target. The process must have the vendor's GPUs."""
         driver = gpu.load(vendor)
         setup = Setup(vendor=vendor, device_count=driver.device_count(), library_path=driver.path)
-        return self._load_factory()(*self.arguments, setup)
+        with _no_exit():
+            return self._load_factory()(*self.arguments, setup)
 
     def find_kind(self, vendor: str) -> Kind:
         if self.kind is not None:
@@ -107,7 +110,8 @@ class TargetSpec:
         if self.is_users_module:
             admit_current_folder(module_name)
         try:
-            module = importlib.import_module(module_name)
+            with _no_exit():
+                module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
             if self.is_users_module and f"{module_name}.".startswith(f"{error.name}."):
                 raise UsageError(f"target {self.name!r}: there is no module {error.name}") from None
@@ -121,6 +125,16 @@ class TargetSpec:
             problem = unknown_word("factory", attribute, public)
             raise UsageError(f"{module.__file__ or module_name}: {problem}")
         return factory
+
+
+@contextmanager
+def _no_exit() -> Iterator[None]:
+    """A target that calls sys.exit() has failed like one that raises, and ends nothing else."""
+    try:
+        yield
+    except SystemExit as error:
+        failure = RuntimeError(f"it called sys.exit({error.code!r})")
+        raise failure.with_traceback(error.__traceback__) from None
 
 
 def factory_error(error: BaseException | None) -> BaseException | None:

@@ -171,7 +171,7 @@ def _making_of_target(program: Program) -> list[str]:
     facts = "vendor=setup.vendor, device_count=setup.device_count, library_path=lab.calls.gpu._name"
     return [
         "sys.dont_write_bytecode = True",  # or running a pack would alter it
-        f"sys.path += [os.getcwd(), os.path.join(os.path.dirname(__file__), {packed})]",
+        f"sys.path += [os.getcwd(), os.path.join(os.path.dirname(sys.argv[0]), {packed})]",
         f"told = SimpleNamespace({facts})",
         f"target = pkgutil.resolve_name({quoted(spec.factory)})(told)",
     ]

@@ -167,6 +167,9 @@ class Supervisor:
             self._fail_start_up("the target could not be made; see its `start-up` case", **event)
         elif kind == "cannot-be-made":
             self._process.dismiss()
+            if self._pending is None:
+                cell = self._first.group.environment
+                self._record(self._first, START_UP, cell, is_test=False, **event)
             self._give_up(event["message"], details=event["details"])
         elif kind == "refused":
             raise UsageError(event["message"])

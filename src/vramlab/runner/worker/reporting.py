@@ -19,7 +19,10 @@ from vramlab.targets.spec import factory_error
 MAX_MESSAGE_CHARS = 2_000
 MAX_TRACEBACK_CHARS = 20_000
 _SEVERITY = ("passed", "unsupported", "not-run", "known-failure", "failed")
-_PLUMBING = re.compile(r"<frozen |[/\\](importlib[/\\]|vramlab.(runner|harness|targets.spec))")
+_PLUMBING = re.compile(
+    r"<frozen |[/\\](importlib|contextlib|_pytest|pluggy"
+    r"|vramlab.(runner|harness|targets.spec))[/\\.]"
+)
 
 
 class Reporter:
@@ -44,9 +47,11 @@ class Reporter:
         if isinstance(error, UsageError):
             # Bad input that only a worker can discover, such as a mistyped factory.
             self._events.write("refused", message=str(error))
-            return
-        traceback = own_traceback(error)
-        self._events.write("cannot-start", message=failure_message(error), traceback=traceback)
+        elif lack := _lack(error):
+            self._events.write("cannot-be-made", **lack)
+        else:
+            traceback = own_traceback(error)
+            self._events.write("cannot-start", message=failure_message(error), traceback=traceback)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Module):
@@ -115,10 +120,7 @@ class Reporter:
         result = _result_of(report, error)
         if report.failed and (cause := factory_error(error)):
             # No promise of this test was broken, and every other case would fare the same.
-            if result["outcome"] == "failed":
-                self.cannot_start(cause)
-            else:
-                self._events.write("cannot-be-made", **result)
+            self.cannot_start(cause)
         if _SEVERITY.index(result["outcome"]) > _SEVERITY.index(self._result["outcome"]):
             self._result = result
         elif report.failed:
@@ -155,9 +157,8 @@ def _result_of(report: pytest.TestReport, error: BaseException | None) -> dict[s
     if report.skipped:
         outcome = "unsupported" if isinstance(error, Unsupported) else "not-run"
         return {"outcome": outcome, "message": shortened(str(error), MAX_MESSAGE_CHARS)}
-    if lack := missing_dependency(error):
-        message = shortened(lack, MAX_MESSAGE_CHARS)
-        return {"outcome": "not-run", "message": message, "details": {"missing_dependency": True}}
+    if lack := _lack(error):
+        return lack
     sections = [f"--- {title}\n{text}" for title, text in report.sections]
     result: dict[str, Any] = {
         "outcome": "failed",
@@ -170,11 +171,19 @@ def _result_of(report: pytest.TestReport, error: BaseException | None) -> dict[s
     return result
 
 
+def _lack(error: BaseException | None) -> dict[str, Any] | None:
+    if (lack := missing_dependency(error)) is None:
+        return None
+    message = shortened(lack, MAX_MESSAGE_CHARS)
+    return {"outcome": "not-run", "message": message, "details": {"missing_dependency": True}}
+
+
 def own_traceback(error: BaseException) -> str:
     """Without the frames that led to the target's own code."""
 
     def own_frames(info: pytest.ExceptionInfo[BaseException]) -> Any:
-        return info.traceback.filter(lambda e: not _PLUMBING.search(str(e.path))) or info.traceback
+        own = info.traceback.filter(lambda entry: not _PLUMBING.search(str(entry.path)))
+        return own or info.traceback[-1:]
 
     frames = pytest.ExceptionInfo.from_exception(error).getrepr(style="short", tbfilter=own_frames)
     return shortened(str(frames), MAX_TRACEBACK_CHARS)

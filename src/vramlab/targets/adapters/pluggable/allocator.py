@@ -36,7 +36,8 @@ class Pluggable:
         except AttributeError as error:
             raise UsageError(f"no such function: {error}") from None
         except OSError as error:
-            if str(error).startswith(f"{path}: cannot open"):  # it, and not what it depends on
+            absent = str(error).partition(": cannot open")[0]  # it, or one that it depends on
+            if absent == path:
                 raise UsageError(str(error)) from None
             raise CannotRunError(f"on {vendor}: {error}") from None
         self._library_allocate.argtypes = (c_size_t, c_int, c_void_p)
