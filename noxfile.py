@@ -254,3 +254,6 @@ def provide_targets(session: nox.Session, vendor: str, *, with_torch: bool) -> N
         session.error(f"this torch is for {found}, not {vendor}; set VRAMLAB_TORCH_INDEX")
     # Bare names, so that pip is content with any build that is there.
     session.install("comfy-aimdo", *(["accelerate", "diffusers"] if with_torch else []))
+    if vendor == "cuda":
+        saver = "torch-memory-saver; sys_platform == 'linux'"
+        session.install(saver, *PROJECT["project"]["optional-dependencies"]["numba-cuda"])

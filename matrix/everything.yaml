@@ -14,6 +14,11 @@ targets:
   - torch-async
   - comfy-aimdo
   - comfy-aimdo-torch
+  - torch-memory-saver
+  - torch-memory-saver-preload
+  - cuda-core
+  - cuda-core-mapped
+  - numba-cuda
   - reference-offload
   - reference-torch
   - accelerate
@@ -32,3 +37,6 @@ exclude:
   # `reference` already is that mode on that vendor.
   - {target: reference-mapped, vendor: cuda}
   - {target: reference-segments, vendor: rocm}
+  # Their wheels are for CUDA alone.
+  - target: [torch-memory-saver, torch-memory-saver-preload, cuda-core, cuda-core-mapped, numba-cuda]
+    vendor: rocm

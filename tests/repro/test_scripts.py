@@ -32,6 +32,8 @@ OPTIONAL = {
     "reserved": "reserved_bytes",
     "set_budget": "set_budget",
     "record_stream": "record_stream",
+    "pause": "pause",
+    "resume": "resume",
 }
 
 
@@ -193,7 +195,9 @@ IN_THE_SUITE = """
 def toured_targets():
     yield pytest.param("driver", "driver", "rocm")
     for name, spec in registry.builtins().items():
-        if "torch" in spec.packages:
+        if name == "torch-memory-saver":
+            continue  # the tour fills the card, which ends its process
+        if {"torch", "torch-memory-saver", "cuda-core"} & set(spec.packages):
             yield pytest.param(name, spec.kind, "cuda", marks=pytest.mark.slow)
         else:
             yield from (pytest.param(name, spec.kind, vendor) for vendor in MACHINES)

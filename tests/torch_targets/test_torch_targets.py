@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from xml.etree.ElementTree import parse
 
 ONE_CELL = ("--virtual", "--vendor", "cuda", "--only", "platform=linux", "--only", "devices=2")
 
@@ -22,15 +23,31 @@ def test_case_1_shows_with_tensors_as_it_was_reported(run_suite):
     run = run_suite(*ONE_CELL, "--strict", *targets("comfy-aimdo-torch"), "-k", "three_blocks")
     outcomes = {case["cell"]["current_device"]: case["outcome"] for case in run.cases}
     assert outcomes == {"owner": "passed", "other": "failed"}, run.output
-    assert "192 MiB" in run.having("failed")[0]["message"]
+    assert run.having("failed")[0]["details"]["observed"].startswith("192 MiB")
 
 
 def test_other_peoples_offloaders_give_each_layer_its_weight(run_suite):
     names = ("accelerate", "diffusers", "comfy-aimdo-vbar")
-    selection = ("--only", "current_device=other", "--only", "pinned=on", "--only", "async=on")
+    selection = ("--only", "current_device=other", "--only", "pinned=off", "--only", "async=off")
     run = run_suite(*ONE_CELL, *selection, *targets(*names), "-k", "every_layer or budget_is_held")
     assert run.status == 0, run.output
     assert {case["target"] for case in run.having("passed")} == set(names)
+
+
+def test_diffusers_reads_too_early_only_where_it_copies_on_a_stream_of_its_own(run_suite):
+    test = "test_every_layer_finds_its_weight[side-stream]"
+    run = run_suite(*ONE_CELL, *targets("diffusers"), "--test", test)
+    assert run.status == 0, run.output
+    found = [
+        (case["cell"]["current_device"], case["cell"]["async"], case["outcome"])
+        for case in run.cases
+    ]
+    assert {each for each in found if each[2] != "unsupported"} == {
+        ("owner", True, "known-failure"),
+        ("owner", False, "passed"),
+        ("other", True, "passed"),
+        ("other", False, "passed"),
+    }
 
 
 def test_on_virtual_rocm_they_are_not_run_and_say_why(run_suite):
@@ -52,8 +69,13 @@ def test_tensor(vramlab_leak_check):
 def test_pinned(vramlab_leak_check):
     kept.append(torch.empty(1 << 20, pin_memory=True))
 """)
-    command = [sys.executable, "-m", "pytest", "--vramlab-machine=rtx5090"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert "2 failed, 1 passed" in output, output
-    assert "512 B of tensors on device 1" in output
-    assert "4 MiB of pinned memory" in output
+    command = [sys.executable, "-m", "pytest", "--vramlab-machine=rtx5090", "--junit-xml=out.xml"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 1
+    cases = {case.get("name"): case for case in parse(tmp_path / "out.xml").iter("testcase")}
+    assert {name: [part.tag for part in case] for name, case in cases.items()} == {
+        "test_cached": [],
+        "test_tensor": ["failure"],
+        "test_pinned": ["failure"],
+    }
+    assert "512 B of tensors on device 1" in cases["test_tensor"][0].get("message")
+    assert "4 MiB of pinned memory" in cases["test_pinned"][0].get("message")

@@ -121,6 +121,17 @@ class AllocatorSteps(Steps):
     def set_budget(self, device: int, budget_bytes: int) -> None:
         self.target.set_budget(device, budget_bytes)
 
+    @step(Trait.GIVES_BACK)
+    def pause(self) -> None:
+        """Have the target give up the memory behind its live blocks, and with it their contents."""
+        for block in self._live:
+            block.pattern = []
+        self.target.pause()
+
+    @step()
+    def resume(self) -> None:
+        self.target.resume()
+
     @step(Trait.SETTLES)
     def absorb_cache(self, sizes_bytes: Sequence[int], stream: Stream) -> None:
         """Hold blocks of each size until the target grows. Only stored records take this step."""
