@@ -15,6 +15,20 @@ from vramlab.virtual import launch
 from vramlab.virtual.machines import load_machine
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", metavar="I/N", help="only the Ith of N shares of the chosen tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests are dealt out in turn, so that each share has some of every kind."""
+    if share := config.getoption("share"):
+        number, count = map(int, share.split("/"))
+        if not 1 <= number <= count:
+            raise pytest.UsageError(f"--share: there is no share {number} of {count}")
+        items[:] = items[number - 1 :: count]
+
+
 def pytest_runtest_setup(item):
     """The folders named torch_* run PyTorch on virtual GPUs."""
     if item.path.parent.name.startswith("torch_"):

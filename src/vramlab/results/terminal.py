@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vramlab.results.findings import cell_text, findings, grouped, ran_on
+from vramlab.results.findings import cell_text, findings, grouped, promise_of, ran_on
 from vramlab.results.model import (
     SKIPPED,
     START_UP,
@@ -67,6 +67,7 @@ def print_run(console: Console, run: Run, program: str = "vramlab") -> None:
         for alike in findings(run.cases, outcome):
             _print_finding(console, alike, run.seed, program)
     _print_not_run(console, run)
+    _print_cuts(console, run)
     console.print()
     for note in run.notes:
         console.print(f"note: {printable(note)}", style="yellow")
@@ -164,6 +165,17 @@ def _first_lines(text: str, limit: int) -> str:
     if len(lines) <= limit + 1:
         return text
     return "\n".join([*lines[:limit], f"and {len(lines) - limit} more in results.json"])
+
+
+def _print_cuts(console: Console, run: Run) -> None:
+    cut = [case for case in run.cases if "cut_to_one_in" in case.details]
+    for target, cases in grouped(cut, lambda case: case.target).items():
+        share = f"1/{cases[0].details['cut_to_one_in']}"
+        tests = ", ".join(sorted({promise_of(case).partition("::")[2] for case in cases}))
+        console.print()
+        console.print(
+            printable(f"{target} declares costly calls, so repeats were cut to {share}: {tests}")
+        )
 
 
 def _print_not_run(console: Console, run: Run) -> None:

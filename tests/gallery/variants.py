@@ -1,0 +1,112 @@
+"""The gallery's designs with one thing changed, for test_verdicts.py."""
+
+import itertools
+
+from designs import arenas, on_demand
+from designs.allocator import Allocator, Closes, GiB, MiB
+
+
+class LeakingHeap(arenas.FixedHeap):
+    frees = itertools.count(1)
+
+    def reclaim(self, block):
+        if next(self.frees) % 100:
+            super().reclaim(block)
+
+
+class LeakingArena(Allocator):
+    """What it loses in a test is a small part of its arena, so the driver sees nothing."""
+
+    heap_class = LeakingHeap
+
+
+class RoamingHeap(arenas.FixedHeap):
+    """Sound: freed blocks rest until there is a shortage."""
+
+    def __init__(self, gpu):
+        super().__init__(gpu)
+        self.resting = []
+
+    def reclaim(self, block):
+        self.resting.append(block)
+
+    def release(self):
+        super().release()
+        while self.resting:
+            super().reclaim(self.resting.pop())
+
+
+class RoamingArena(Allocator):
+    heap_class = RoamingHeap
+
+
+class SmallHeap(arenas.FixedHeap):
+    def capacity_bytes(self):
+        return 256 * MiB
+
+
+class SmallArena(Allocator):
+    heap_class = SmallHeap
+
+
+class DeclaredSmallArena(SmallArena):
+    capacity_bytes = 256 * MiB
+
+
+class ShyHeap(arenas.GrowingHeap):
+    """It grows, but refuses what is larger than a region."""
+
+    next_region_bytes = 64 * MiB
+
+    def grow(self, size_bytes):
+        if size_bytes <= 64 * MiB:
+            self.add_region(64 * MiB)
+
+
+class ShyArena(Allocator):
+    heap_class = ShyHeap
+
+
+class Greedy(Allocator):
+    """Each instance takes a quarter of the card as it is made, and cannot be closed."""
+
+    heap_class = arenas.GrowingHeap
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        if not self.heaps[0].add_region(8 * GiB):
+            raise MemoryError("an earlier instance holds the card")
+
+
+class Costly(Closes, Allocator):
+    heap_class = arenas.GrowingHeap
+    call_cost = "high"
+
+
+class UpFrontHeap(arenas.FixedHeap):
+    """It makes no call that could be made to fail, once it has its arena."""
+
+    def __init__(self, gpu):
+        super().__init__(gpu)
+        self.grow(1)
+
+    def give(self, block):
+        self.gpu.wait()
+        self.reclaim(block)
+
+
+class UpFront(Closes, Allocator):
+    heap_class = UpFrontHeap
+
+
+class MisspeltHeap(arenas.GrowingHeap):
+    def add_region(self, size_bytes):
+        return super().add_region(size_bytes) or self.reprot_shortage()
+
+
+class Misspelt(Closes, Allocator):
+    heap_class = MisspeltHeap
+
+
+class NeverPins(on_demand.OnDemand):
+    ignores = ()
