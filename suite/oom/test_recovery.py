@@ -104,11 +104,11 @@ def test_a_retry_succeeds_once_there_is_room(lab, freed_by):
 def test_the_first_request_may_be_refused(lab):
     """A target that found the card full at its first use works once there is room."""
     stream = lab.stream(0)
-    ballast = lab.leave_free(0, 64 * MiB)
+    ballast = lab.leave_free(0, 128 * MiB)
     lab.require_held(ballast, ROOM)
-    lab.free(lab.allocate(100 * MiB, stream, may_refuse=True))
+    lab.free(lab.allocate(200 * MiB, stream, may_refuse=True))
     lab.release(ballast)
-    for size in (100 * MiB, 700):
+    for size in (200 * MiB, 700):
         lab.allocate_and_inspect(size, stream)
     lab.expect(lab.damage() == 0, "the blocks of a retry can be used")
 
