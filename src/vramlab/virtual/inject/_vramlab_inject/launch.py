@@ -71,7 +71,7 @@ class Launch:
                 alias = alias.clone()
             self._aliases[id(tensor)] = alias
             self._originals[id(alias)] = tensor
-        if elements := tensor.numel():
+        if access and (elements := tensor.numel()):
             self.elements *= elements
             self._ranges += driver.ranges_of(tensor, access)
         if access & WRITE:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, partial
 from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .driver import READ, WRITE
+from .accesses import RULES, Rule, declared_access
+from .driver import WRITE
 from .launch import DeviceMismatchError, Launch
 from .results import LARGE_ELEMENTS, KnownLayouts, reserve_if_large
 
@@ -21,8 +22,6 @@ _HOST_ARGUMENTS = {
     "_ctc_loss": ("input_lengths", "target_lengths"),
     "_ctc_loss_backward": ("input_lengths", "target_lengths"),
 }
-# Written, though their schemas do not say so.
-_WRITTEN_ARGUMENTS = {"native_batch_norm": ("running_mean", "running_var")}
 _INDEXING = ("index", "_index_put_impl_")
 
 
@@ -30,6 +29,7 @@ class _Parameter(NamedTuple):
     position: int
     name: str
     access: int
+    rule: Rule | None
     host_allowed: bool
 
 
@@ -84,13 +84,9 @@ class _Operator:
             elif "Device" in kind:
                 self._takes_device = True
             elif "Tensor" in kind:
-                access = READ
-                if argument.alias_info and argument.alias_info.is_write:
-                    access = WRITE if argument.is_out else READ | WRITE
-                elif argument.name in _WRITTEN_ARGUMENTS.get(base, ()):
-                    access = READ | WRITE
+                access, rule = declared_access(argument), RULES.get(base, {}).get(argument.name)
                 on_host = argument.name in _HOST_ARGUMENTS.get(base, ())
-                self._tensors.append(_Parameter(position, argument.name, access, on_host))
+                self._tensors.append(_Parameter(position, argument.name, access, rule, on_host))
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -141,7 +137,8 @@ class _Operator:
     def _move_arguments_to_cpu(
         self, launch: Launch, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
-        for position, name, access, host_allowed in self._tensors:
+        for position, name, declared, rule, host_allowed in self._tensors:
+            access = rule(partial(self._given, args, kwargs)) if rule else declared
             if position < len(args):
                 value = args[position]
                 if not self._takes_numbers and isinstance(value, (int, float, complex)):
@@ -154,6 +151,13 @@ class _Operator:
             index = kwargs["device"].index
             launch.device = torch.cuda.current_device() if index is None else index
             kwargs["device"] = torch.device("cpu")
+
+    def _given(self, args: list[Any], kwargs: dict[str, Any], name: str) -> Any:
+        parameters = self._op._schema.arguments
+        position = [parameter.name for parameter in parameters].index(name)
+        if position < len(args):
+            return args[position]
+        return kwargs.get(name, parameters[position].default_value)
 
     def _supply_generator(self, device: int, args: list[Any], kwargs: dict[str, Any]) -> None:
         if self._wants_generator:
