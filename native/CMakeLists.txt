@@ -30,6 +30,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")  # every pip install pays for the build, and copies dominate use
 add_compile_options(-Wall -Wextra $<$<BOOL:${VRAMLAB_WERROR}>:-Werror>)
+add_compile_options(-fno-optimize-sibling-calls)  # --check names a refused call by its frame
 add_link_options(LINKER:--as-needed LINKER:-z,nodelete)
 if(VRAMLAB_SANITIZE)
   add_compile_options(-fsanitize=${VRAMLAB_SANITIZE} -fno-sanitize-recover=all -g1)
@@ -65,7 +66,7 @@ function(vramlab_front_end target folder file_name)
   endif()
 endfunction()
 
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp core/check/*.cpp)
 add_library(vramlab_core SHARED ${core_sources})
 set_target_properties(vramlab_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 target_include_directories(vramlab_core PUBLIC include)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -56,6 +57,20 @@ def run_script():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def marked_and_reported():
+    """The kinds and lines that a program's comments mark, and those in a report of `--check`."""
+
+    def compare(program, report):
+        lines = enumerate(program.read_text().splitlines(), 1)
+        marked = {(mark[1], n) for n, line in lines if (mark := re.search(r"  # (\S+)$", line))}
+        entry = rf"^  (?:note: )?([a-z-]+): (?!peak)(?:.*?{re.escape(program.name)}:(\d+))?"
+        found = re.findall(entry, report, re.MULTILINE)
+        return marked, {(kind, int(number or 0)) for kind, number in found}
+
+    return compare
 
 
 @pytest.fixture

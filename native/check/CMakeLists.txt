@@ -1,4 +1,11 @@
-add_library(vramlab_check SHARED check.cpp)
-target_compile_options(vramlab_check PRIVATE -fno-exceptions)
+add_compile_options(-fno-exceptions)
+
+add_library(vramlab_check SHARED callers.cpp children.cpp python_stack.cpp report.cpp system_calls.cpp)
+# This library defines functions that the fortified and large-file headers would rename.
+target_compile_options(vramlab_check PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS)
 target_link_libraries(vramlab_check PRIVATE vramlab_core ${CMAKE_DL_LIBS})
 vramlab_place(vramlab_check . libvramlab_check.so)
+
+add_library(vramlab_audit SHARED audit.cpp)
+target_link_libraries(vramlab_audit PRIVATE ${CMAKE_DL_LIBS})
+vramlab_place(vramlab_audit . libvramlab_audit.so)

@@ -21,15 +21,6 @@ void* map_lazily(uint64_t size_bytes) {
   return mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
 }
 
-Range pages_within(Range range) {
-  const Address begin = round_up(range.begin, host_page_bytes());
-  return {begin, std::max(begin, round_down(range.end, host_page_bytes()))};
-}
-
-Range pages_around(Range range) {
-  return {round_down(range.begin, host_page_bytes()), round_up(range.end, host_page_bytes())};
-}
-
 bool is_all_zero(const char* bytes, size_t size_bytes) {
   return bytes[0] == 0 && memcmp(bytes, bytes + 1, size_bytes - 1) == 0;
 }
@@ -140,6 +131,15 @@ Arena& pool_arena() { return state<Arenas>().pool; }
 Arena& pinned_arena() { return state<Arenas>().pinned; }
 
 uint64_t host_page_bytes() { return getpagesize(); }
+
+Range pages_within(Range range) {
+  const Address begin = round_up(range.begin, host_page_bytes());
+  return {begin, std::max(begin, round_down(range.end, host_page_bytes()))};
+}
+
+Range pages_around(Range range) {
+  return {round_down(range.begin, host_page_bytes()), round_up(range.end, host_page_bytes())};
+}
 
 void discard_pages(Range range) {
   const Range pages = pages_within(range);

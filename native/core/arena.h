@@ -58,6 +58,8 @@ Arena& pool_arena();
 Arena& pinned_arena();
 
 uint64_t host_page_bytes();
+Range pages_within(Range range);
+Range pages_around(Range range);
 // Give whole pages back to the host; they read as zero afterwards.
 void discard_pages(Range range);
 void zero_fill(Range range);

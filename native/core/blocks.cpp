@@ -2,6 +2,7 @@
 
 #include "arena.h"
 #include "books.h"
+#include "check/checking.h"
 #include "history.h"
 
 namespace vramlab {
@@ -37,13 +38,16 @@ Blocks& blocks() { return state<Memory>().blocks; }
 
 Block& add_block(Range range, Block::Kind kind, int device, Context* context, const Site& site) {
   ++count_of(kind);
-  return blocks()[range.begin] = {range,   kind,      device,
-                                  context, site.text, ++state<Memory>().last_id};
+  Block& block =
+      blocks()[range.begin] = {range, kind, device, context, site.text, ++state<Memory>().last_id};
+  on_block_added(block);
+  return block;
 }
 
 void remove_block(const Block& block) {
   const Range range = block.range;
   count_of(block.kind) -= !block.is_freed;
+  if (!block.is_freed) on_block_freed(block);
   forget_accesses(range);
   blocks().erase(range.begin);
 }

@@ -16,12 +16,13 @@ struct Block {
   Context* context;  // none for pooled and mapped memory
   std::string site;
   uint64_t id = 0;
-  Handle source = 0;         // the pool, or the physical allocation
-  unsigned flags = 0;        // as given for host memory
-  unsigned readers = 0;      // devices that may read a mapping
-  unsigned writers = 0;      // and write it
-  unsigned extra_holds = 0;  // HIP lets one range be registered again
-  bool is_freed = false;     // freed on a stream that may not have got that far
+  Handle source = 0;                // the pool, or the physical allocation
+  unsigned flags = 0;               // as given for host memory
+  unsigned readers = 0;             // devices that may read a mapping
+  unsigned writers = 0;             // and write it
+  unsigned extra_holds = 0;         // HIP lets one range be registered again
+  bool is_freed = false;            // freed on a stream that may not have got that far
+  bool is_in_system_calls = false;  // see check/guards.cpp
 
   bool is_on_host() const { return kind >= Kind::pinned; }
 };

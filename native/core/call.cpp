@@ -2,16 +2,23 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include <atomic>
 #include <set>
+
+#include "check/guards.h"
+#include "check/idle.h"
+#include "export.h"
 
 // Null unless the process is a Python interpreter.
 extern "C" __attribute__((weak, visibility("default"))) int Py_IsInitialized();
 
 namespace vramlab {
 namespace {
+
+constexpr char kNoMachine[] = "looked for a GPU, but its environment had lost VRAMLAB_VIRTUAL";
 
 pthread_mutex_t driver_mutex = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
@@ -22,6 +29,7 @@ std::atomic<vramlab_site_provider> site_provider{nullptr};
 
 // Thread-local state is plain data throughout the core, since it must outlive destructors.
 thread_local char thread_site[sizeof Site::text];
+thread_local bool holds_lock = false;
 thread_local bool is_asking_provider = false;
 thread_local Status thread_last_error = kSuccess;
 
@@ -37,7 +45,10 @@ struct Session {
 // As with the real drivers, a child cannot use what its parent initialised.
 void after_fork_in_child() {
   state<Session>().forked = state<Session>().initialized;
+  holds_lock = true;
+  on_fork_in_child();
   pthread_mutex_unlock(&driver_mutex);
+  holds_lock = false;
 }
 
 void install_process_hooks() {
@@ -51,6 +62,7 @@ Status start_session() {
   Session& session = state<Session>();
   if (session.forked) return kNotInitialized;
   if (session.initialized) return kSuccess;
+  if (!machine().cards) api::note_gap(kNoMachine);
   session.cards = read_visible_cards();
   session.initialized = !session.cards.empty();
   return session.initialized ? kSuccess : kNoDevice;
@@ -60,10 +72,18 @@ Status start_session() {
 
 Lock::Lock() {
   pthread_once(&process_hooks, install_process_hooks);
+  holds_lock = true;
   pthread_mutex_lock(&driver_mutex);
 }
 
-Lock::~Lock() { pthread_mutex_unlock(&driver_mutex); }
+Lock::~Lock() {
+  if (checking) restore_guards();
+  pthread_mutex_unlock(&driver_mutex);
+  holds_lock = false;
+  if (checking) locate_new_contexts();
+}
+
+bool Lock::is_held() { return holds_lock; }
 
 Site::Site() {
   __builtin_memcpy(text, thread_site, sizeof text);
@@ -117,7 +137,7 @@ bool process_is_exiting() { return exiting || (python_was_running && !Py_IsIniti
 Status api::initialize(Vendor vendor, unsigned flags) {
   const Lock lock;
   if (flags) return kInvalidValue;
-  return machine().vendor == vendor ? start_session() : kNoDevice;
+  return machine().vendor == vendor || !machine().cards ? start_session() : kNoDevice;
 }
 
 Status* api::last_error() { return &thread_last_error; }
@@ -126,6 +146,9 @@ Status api::refuse(const char* function, const char* reason) {
   const Lock lock;
   if (state<Session>().refusals.insert(function).second) {
     fprintf(stderr, "vramlab: %s failed: %s\n", function, reason);
+    if (!strcmp(reason, kNoDeviceCode)) {
+      note_gap(format("called %s, and %s", function, reason).c_str());
+    }
   }
   return kNotSupported;
 }

@@ -10,6 +10,7 @@ class Lock {
  public:
   Lock();
   ~Lock();
+  static bool is_held();  // by this thread, for code that a signal or the C library may call
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
 };

@@ -4,6 +4,7 @@
 
 #include "blocks.h"
 #include "books.h"
+#include "check/growth.h"
 #include "stream.h"
 
 namespace vramlab {
@@ -41,6 +42,7 @@ Status activate(Context& context) {
   if (context.is_active) return kSuccess;
   VRAMLAB_TRY(charge_context(context.device));
   context.is_active = true;
+  on_context_created(context.device);
   context.default_stream = &open_stream(context, Stream::Role::legacy, 0, 0);
   return kSuccess;
 }
@@ -222,6 +224,7 @@ Status api::context_synchronize(Handle handle) {
   VRAMLAB_ENTER();
   Context* context;
   VRAMLAB_TRY(find_context(handle, &context));
+  track_wait(Wait::for_result);
   return synchronize_device(context->device, context);
 }
 

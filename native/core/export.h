@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api.h"
+#include "check/api.h"
 
 #define VRAMLAB_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -9,6 +10,12 @@ namespace vramlab {
 
 constexpr char kNoDeviceCode[] = "virtual GPUs cannot run device code";
 constexpr char kAbsent[] = "virtual GPUs do not implement it";
+
+// The result of a call, on its way to the program.
+inline Status answer(Status status) {
+  if (status) api::note_refusal(status, api::Layer::driver);
+  return status;
+}
 
 // What the per-thread twin of a function makes of stream 0.
 constexpr Handle per_thread(Handle stream) { return stream ? stream : kPerThreadStream; }

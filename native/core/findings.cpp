@@ -1,5 +1,7 @@
 #include "findings.h"
 
+#include "check/checking.h"
+
 namespace vramlab {
 namespace {
 
@@ -23,6 +25,7 @@ Finding* finding_with(const std::string& key) {
 }  // namespace
 
 SharedOrigin origin_on(const Stream& stream, const char* operation, const Site& site) {
+  on_work_queued(stream.context->device, site);
   const Handle handle = stream.role == Stream::Role::legacy ? kLegacyStream : stream.handle;
   return std::make_shared<Origin>(Origin{operation, site.text, stream.context->device, handle});
 }

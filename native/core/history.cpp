@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "check/growth.h"
 #include "watch.h"
 
 namespace vramlab {
@@ -97,6 +98,7 @@ void add_read(const Access& read) {
 
 void record_access(const Access& access) {
   if (access.range.size() == 0) return;
+  track_access(access.range.begin);
   for_each_access(access.range, [&](const Access& earlier) {
     if (!access.writes && !earlier.writes) return false;
     if (access.point.stream->clock.covers(earlier.point)) return false;

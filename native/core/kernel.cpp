@@ -1,4 +1,5 @@
 // Kernels that run on the CPU, outside the driver: see vramlab.h.
+#include "check/guards.h"
 #include "defects.h"
 #include "history.h"
 #include "reach.h"
@@ -16,6 +17,7 @@ void declare_range(const vramlab_range& declared, Point point, const SharedOrigi
   if (!live_block_at(range.begin) || !is_backed(range)) return report_stale_access(*origin, range);
   const Context& context = *point.stream->context;
   if (all_blocks_in(range, [&](const Block& block) { return can_reach(context, block, writes); })) {
+    end_guards_in(range);  // the calling thread is about to touch it, as the device
     return record_access({point, range, writes, origin});
   }
   add_finding(kIllegalAccess, *origin, nullptr,

@@ -2,6 +2,7 @@
 
 #include "arena.h"
 #include "books.h"
+#include "check/checking.h"
 #include "defects.h"
 #include "injection.h"
 
@@ -121,6 +122,7 @@ Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties
   *handle = new_handle();
   physicals()[*handle] = {*handle, *properties, size_bytes, site.text};
   ++ledger().handles;
+  on_memory_taken(properties->location.id);
   return kSuccess;
 }
 

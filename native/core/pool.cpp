@@ -2,6 +2,7 @@
 
 #include "arena.h"
 #include "books.h"
+#include "check/checking.h"
 #include "defects.h"
 #include "history.h"
 #include "injection.h"
@@ -155,6 +156,7 @@ Status free_pooled_block(Block& block, Stream* stream, const Site& site) {
   check_release(block.range, freed.clock, *origin);
   forget_accesses(block.range);
   remember_free(block.range, origin);
+  on_block_freed(block);
   block.is_freed = true;
   --ledger().allocations;
   pool.used_bytes -= pooled_cost(block.range.size());

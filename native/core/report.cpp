@@ -4,6 +4,7 @@
 
 #include "blocks.h"
 #include "books.h"
+#include "check/checking.h"
 #include "injection.h"
 #include "physical.h"
 #include "watch.h"
@@ -46,15 +47,19 @@ class Report {
   std::string body_;
 };
 
-std::string report_findings(Report report) {
-  check_watches();
-  for (const Finding& finding : take_findings()) {
+std::string list_findings(Report report, const std::vector<Finding>& findings) {
+  for (const Finding& finding : findings) {
     const std::string repeats = finding.count > 1 ? format(" [%lu times]", finding.count) : "";
     report.add("{\"kind\": " + json_string(finding.kind) + ", \"message\": " +
                    json_string(finding.message) + format(", \"count\": %lu}", finding.count),
                finding.kind + ": " + finding.message + repeats);
   }
   return report.finish('[', ']');
+}
+
+std::string report_findings(Report report) {
+  check_watches();
+  return list_findings(report, take_findings());
 }
 
 std::string report_ledger(Report report) {
@@ -117,6 +122,12 @@ std::string report_calls(Report report) {
 }
 
 }  // namespace
+
+char* api::report_notes() {
+  const Lock lock;
+  return strdup(list_findings(Report(true), collect_notes()).c_str());
+}
+
 }  // namespace vramlab
 
 char* vramlab_report(int subject, int form) {

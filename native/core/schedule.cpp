@@ -1,4 +1,5 @@
 // When queued work runs: see stream.h.
+#include "check/growth.h"
 #include "pool.h"
 #include "stream.h"
 #include "timeline.h"
@@ -134,6 +135,7 @@ void finish_callback(Stream& stream) {
 
 void order_host_after(const Clock& clock) {
   model_host_wait(clock);
+  track_wait(Wait::for_stream);
   end_watches_before(clock);
   for (const Point& point : clock.points()) {
     point.stream->seen = std::max(point.stream->seen, point.tick);

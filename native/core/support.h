@@ -78,6 +78,12 @@ __attribute__((format(printf, 1, 2))) inline std::string format(const char* patt
   return text;
 }
 
+inline std::string describe_size(uint64_t size_bytes) {
+  if (size_bytes < 1024) return format("%lu bytes", size_bytes);
+  const int power = size_bytes < kMiB ? 1 : size_bytes < 1024 * kMiB ? 2 : 3;
+  return format("%.4g %ciB", double(size_bytes) / (1 << 10 * power), "KMG"[power - 1]);
+}
+
 inline std::string describe(Range range) {
   return format("%lu bytes at 0x%lx", range.size(), range.begin);
 }

@@ -4,6 +4,7 @@
 
 #include "arena.h"
 #include "blocks.h"
+#include "check/guards.h"
 #include "defects.h"
 #include "watch.h"
 
@@ -46,6 +47,8 @@ void CopyTask::run() {
   if (!is_still_there(from_, *origin_) || !is_still_there(to_, *origin_)) return;
   if (watch_) watch_->check();
   spoil_noted_writes();
+  if (from_.space != Space::device) lift_guards(from_.extent(), false);
+  if (to_.space != Space::device) lift_guards(to_.extent(), true);
   copy_rows(to_, from_);
   if (to_.space != Space::device) return;
   note_write(to_.extent());
@@ -56,6 +59,7 @@ void FillTask::run() {
   if (!is_still_there(to_, *origin_)) return;
   spoil_noted_writes();
   note_write(to_.extent());
+  if (to_.space != Space::device) lift_guards(to_.extent(), true);
   for (uint64_t index = 0; index < to_.height; ++index) {
     const Range row = to_.row(index);
     char* bytes = bytes_at(row.begin);

@@ -1,4 +1,6 @@
 // Copies and fills: which are legal, and which block the host.
+#include "check/growth.h"
+#include "check/guards.h"
 #include "defects.h"
 #include "history.h"
 #include "injection.h"
@@ -100,10 +102,15 @@ Status queue_copy(Stream& stream, const Region& to, const Region& from, api::For
   }
   const Point point = enqueue_task(stream, std::move(task));
   model_copy(stream, to, from, copy_name(to, from));
-  if (watch) watch_until_seen(std::move(watch), point);
+  if (watch) watch_until_seen(watch, point);
   record_region(from, false, point, origin);
   record_region(to, true, point, origin);
-  if (!blocks_host) return kSuccess;
+  if (to.space != Space::device) track_wait(Wait::for_result);
+  if (!blocks_host) {
+    if (watch) guard_upload(from, point, origin, std::move(watch));
+    if (to.space == Space::pinned) guard_download(to, point, origin);
+    return kSuccess;
+  }
   const Status status = synchronize(stream.clock);
   if (status) cancel(point);  // it may point into the caller's buffer
   return status;

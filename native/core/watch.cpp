@@ -6,6 +6,7 @@
 
 #include "arena.h"
 #include "blocks.h"
+#include "check/guards.h"
 
 namespace vramlab {
 namespace {
@@ -25,6 +26,7 @@ uint64_t fingerprint(const Region& region) {
   constexpr uint64_t kSamples = 512;
   const uint64_t total = region.width_bytes * region.height;
   const uint64_t stride = std::max<uint64_t>(8, total / kSamples);
+  lift_guards(region.extent(), false);
   uint64_t hash = 0;
   const auto mix = [&](uint64_t offset) {
     const uint64_t column = offset % region.width_bytes;
@@ -73,15 +75,23 @@ void watch_until_seen(std::shared_ptr<SourceWatch> watch, Point copy) {
   copies.push_back({std::move(watch), copy});
 }
 
+void forget_watches() {
+  state<WatchedCopies>().clear();
+  end_guards_in({0, UINT64_MAX});
+}
+
 void check_watches() {
+  report_unlocated_accesses();
   for (const WatchedCopy& copy : state<WatchedCopies>()) copy.watch->check();
 }
 
 void end_watches_before(const Clock& clock) {
+  end_guards_before(clock);
   end_watches([&](const WatchedCopy& copy) { return clock.covers(copy.point); });
 }
 
 void end_watches_in(Range range) {
+  end_guards_in(range);
   end_watches([&](const WatchedCopy& copy) { return copy.watch->range().overlaps(range); });
 }
 

@@ -15,6 +15,7 @@ class SourceWatch {
 
   // Report a race, once, if the source has changed since the copy was queued.
   void check();
+  void dismiss() { has_reported_ = true; }
   Range range() const { return source_.extent(); }
 
  private:
@@ -26,6 +27,7 @@ class SourceWatch {
 
 void watch_until_seen(std::shared_ptr<SourceWatch> watch, Point copy);
 void check_watches();
+void forget_watches();
 
 // Each of these checks a watch for the last time, because its source may rightly change next.
 void end_watches_before(const Clock& clock);

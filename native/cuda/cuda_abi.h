@@ -68,7 +68,7 @@ struct Copy2D {
 }  // namespace vramlab::cuda
 
 #define CU(name, parameters, result) \
-  VRAMLAB_EXPORT Status name parameters { return result; }
+  VRAMLAB_EXPORT Status name parameters { return answer(result); }
 
 // A function and its per-thread twin. Each has a body of its own, which hooks can patch.
 #define CU_ASYNC(name, parameters, result) \
@@ -78,11 +78,11 @@ struct Copy2D {
 #define CU_PLAIN(name, parameters, result)       \
   VRAMLAB_EXPORT Status name parameters {        \
     const Handle stream = 0;                     \
-    return result;                               \
+    return answer(result);                       \
   }                                              \
   VRAMLAB_EXPORT Status name##_ptds parameters { \
     const Handle stream = kPerThreadStream;      \
-    return result;                               \
+    return answer(result);                       \
   }
 
 // For functions whose _v2 takes the same arguments.

@@ -56,6 +56,7 @@ constexpr ErrorText kErrors[] = {
 };
 
 Status error_text(int code, const char** text, const char* ErrorText::* member) {
+  api::note_error_read(code);
   const ErrorText* entry = find_error(kErrors, code);
   VRAMLAB_TRY(give(text, entry ? entry->*member : nullptr));
   return entry ? kSuccess : kInvalidValue;
@@ -78,7 +79,17 @@ const char* revision_of(const char* name, int version) {
   return exported(name, "_v2", "") ? "_v2" : "";
 }
 
+// NVIDIA's own runtime needs this private interface. Without it, the runtime's calls all fail
+// before they reach the driver, and the process would look like one that wanted no GPU.
+Status report_private_interface() {
+  api::note_gap("uses a static or real CUDA runtime, which cannot run on virtual GPUs");
+  return kNotFound;
+}
+
 void* find_function(const char* name, int version, uint64_t flags) {
+  if (api::is_checking() && !strcmp(name, "cuGetExportTable")) {
+    return reinterpret_cast<void*>(report_private_interface);
+  }
   if (strncmp(name, "cu", 2) != 0 || name[2] < 'A' || name[2] > 'Z') return nullptr;
   const char* revision = revision_of(name, version);
   if (flags & cuda::kWantPerThreadStream) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "../core/check/api.h"
 #include "runtime.h"
 
 namespace cudart {
@@ -52,6 +53,15 @@ constexpr Error kUnrecognised = {-1, "unrecognized error code", "unrecognized er
 thread_local int last_error = kSuccess;
 thread_local const char* last_refusal = nullptr;
 
+void note_refusal(int code) {
+  vramlab::api::note_refusal(vramlab::Status{code}, vramlab::api::Layer::runtime);
+}
+
+int noticed(int code) {
+  vramlab::api::note_error_read(code);
+  return code;
+}
+
 const Error& find_error(int code) {
   for (const Error& error : kErrors) {
     if (error.code == code) return error;
@@ -63,11 +73,12 @@ const Error& find_error(int code) {
 
 int record(int code) {
   if (code == kNotSupported) last_refusal = nullptr;
-  if (code != kSuccess && code != kNotReady) last_error = code;
+  if (code != kSuccess && code != kNotReady) note_refusal(last_error = code);
   return code;
 }
 
 int refuse(const char* kind, const char* name) {
+  note_refusal(kNotSupported);
   static std::mutex mutex;
   // Callers may keep an error's string for as long as the process lives.
   static auto& refusals = *new std::set<std::string>;
@@ -76,18 +87,21 @@ int refuse(const char* kind, const char* name) {
       refusals.insert(std::string("vramlab's virtual GPUs cannot run the ") + kind + " " + name);
   // Many programs never look at the result of a launch.
   if (is_new) std::fprintf(stderr, "%s\n", text->c_str());
+  if (is_new && std::string(kind) == "kernel") {
+    vramlab::api::note_gap(("needs a kernel that cannot run here: " + std::string(name)).c_str());
+  }
   last_refusal = text->c_str();
   return last_error = kNotSupported;
 }
 
-EXPORT int cudaGetLastError() { return std::exchange(last_error, kSuccess); }
+EXPORT int cudaGetLastError() { return noticed(std::exchange(last_error, kSuccess)); }
 
-EXPORT int cudaPeekAtLastError() { return last_error; }
+EXPORT int cudaPeekAtLastError() { return noticed(last_error); }
 
-EXPORT const char* cudaGetErrorName(int code) { return find_error(code).name; }
+EXPORT const char* cudaGetErrorName(int code) { return find_error(noticed(code)).name; }
 
 EXPORT const char* cudaGetErrorString(int code) {
-  return code == kNotSupported && last_refusal ? last_refusal : find_error(code).text;
+  return noticed(code) == kNotSupported && last_refusal ? last_refusal : find_error(code).text;
 }
 
 }  // namespace cudart

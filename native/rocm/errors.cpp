@@ -35,6 +35,7 @@ constexpr ErrorText kErrors[] = {
 };
 
 const ErrorText& error_or_unknown(int code) {
+  api::note_error_read(code);
   const ErrorText* entry = find_error(kErrors, code);
   return entry ? *entry : *find_error(kErrors, kUnknown);
 }
@@ -54,10 +55,14 @@ VRAMLAB_EXPORT Status hipDrvGetErrorString(int code, const char** text) {
   return find_error(kErrors, code) ? give(text, hipGetErrorString(code)) : kInvalidValue;
 }
 
-VRAMLAB_EXPORT Status hipPeekAtLastError() { return *api::last_error(); }
+VRAMLAB_EXPORT Status hipPeekAtLastError() {
+  api::note_error_read(*api::last_error());
+  return *api::last_error();
+}
 
 VRAMLAB_EXPORT Status hipGetLastError() {
   const Status status = *api::last_error();
+  api::note_error_read(status);
   *api::last_error() = kSuccess;
   return status;
 }

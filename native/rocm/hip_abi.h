@@ -92,7 +92,7 @@ inline int warp_size(const api::Card& card) { return card.major >= 10 ? 32 : 64;
 // A failure stays as the thread's last error until it is read. "Not ready" is no failure.
 inline Status remember(Status status) {
   if (status != kSuccess && status != kNotReady) *api::last_error() = status;
-  return status;
+  return answer(status);
 }
 
 }  // namespace vramlab::hip

@@ -1,4 +1,5 @@
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -46,8 +47,37 @@ def test_the_commands_own_failure_is_kept(vramlab_exec):
     assert check(vramlab_exec, "cuda", "racy return", then="exit 5").returncode == 5
 
 
-def test_a_check_of_nothing_says_so(vramlab_exec):
-    assert "nothing was checked" in check(vramlab_exec, "cuda").stderr
+@pytest.mark.parametrize("vendor", MACHINES)
+def test_just_the_lines_with_mistakes_are_reported(vramlab_exec, marked_and_reported, vendor):
+    program = PROGRAM.with_name("habits.py")
+    options = "--machine", MACHINES[vendor], "--devices", 3, "--check"
+    done = vramlab_exec(*options, "--", sys.executable, program, vendor)
+    marked, reported = marked_and_reported(program, done.stderr)
+    assert (done.returncode, done.stdout, reported) == (1, "done\n", marked), done.stderr
+
+
+def test_a_note_leaves_the_exit_status_alone(vramlab_exec):
+    source = "import ctypes; ctypes.CDLL('libcudart.so.13').cudaFree(8)"
+    done = vramlab_exec("--machine", "h100", "--check", "--", sys.executable, "-c", source)
+    assert done.returncode == 0
+    assert "  note: refused-call: cudaFree (<string>:1) failed with error 1" in done.stderr
+
+
+@pytest.mark.parametrize("handler", ["pass", "faulthandler.enable()", "enable_and_disable()"])
+def test_a_real_crash_beside_a_pending_copy_is_still_one(vramlab_exec, handler):
+    source = f"""if True:
+        import ctypes, faulthandler, mmap
+        enable_and_disable = lambda: (faulthandler.enable(), faulthandler.disable())
+        cuda, host, device = ctypes.CDLL("libcudart.so.13"), ctypes.c_void_p(), ctypes.c_void_p()
+        assert cuda.cudaMalloc(ctypes.byref(device), 8) == 0
+        assert cuda.cudaMallocHost(ctypes.byref(host), 8) == 0
+        assert cuda.cudaMemcpyAsync(host, device, 8, 4, None) == 0
+        {handler}
+        mmap.mmap(-1, 8, prot=0)[0]
+    """
+    done = vramlab_exec("--machine", "h100", "--check", "--", sys.executable, "-c", source)
+    assert done.returncode == 128 + signal.SIGSEGV
+    assert ("Fatal Python error" in done.stderr) == (handler == "faulthandler.enable()")
 
 
 def test_a_c_programs_use_after_free_is_found(vramlab_exec, build):

@@ -45,7 +45,23 @@ def test_training_matches_the_cpu_and_check_finds_nothing(vramlab_exec, allocato
     assert done.returncode == 0, done.stderr
     assert ("cudaMallocAsync" in done.stdout) == ("cudaMallocAsync" in allocator)
     assert re.search(r"device 1: peak [1-9]", done.stderr)
+    assert "note:" not in done.stderr
     assert done.stderr.endswith("no findings in 1 process\n")
+
+
+def test_check_reports_just_the_lines_with_mistakes(vramlab_exec, marked_and_reported):
+    options = "--machine rtx3060 --memory 1GiB --devices 3 --check"
+    done = vramlab_exec(options, PROGRAMS / "habits.py")
+    marked, reported = marked_and_reported(PROGRAMS / "habits.py", done.stderr)
+    assert (done.returncode, done.stdout, reported) == (1, "done\n", marked), done.stderr
+
+
+def test_the_manual_compares_with_pytorchs_sanitizer_truly(vramlab_exec):
+    done = vramlab_exec("--machine h100 --check", PROGRAMS / "both_checkers.py")
+    manual = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
+    table = manual.partition("| Mistake | `--check` | Sanitizer |\n|---|---|---|\n")[2]
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == table.partition("\n\n")[0].splitlines() != []
 
 
 def test_a_sample_of_operators_agrees_with_the_cpu(vramlab_exec):

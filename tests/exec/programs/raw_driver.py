@@ -34,5 +34,7 @@ if ending == "_exit":
     if os.fork():
         os.wait()
     os._exit(0)
+if ending == "exec":
+    os.execvp("true", ["true"])
 if ending == "killed":
     os.kill(os.getpid(), signal.SIGKILL)

@@ -2,8 +2,9 @@
 
 import signal
 import sys
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from subprocess import Popen
 from typing import Annotated
 
 import typer
@@ -27,12 +28,13 @@ def command(
     ] = None,
     platform: Annotated[str, typer.Option(metavar="P", help="linux, wsl or windows.")] = "linux",
     check: Annotated[
-        bool, typer.Option("--check", help="Report races, use after free and memory at exit.")
+        bool, typer.Option("--check", help="Report races, use after free and memory misuse.")
     ] = False,
 ) -> None:
     """Run a command, and every process that it starts, on virtual GPUs.
 
     The exit status is the command's. If that is 0 and --check found something, it is 1.
+    If --check found nothing but could not check every process, it is 3.
     """
     from vramlab.virtual import launch, machines, pytorch
 
@@ -48,25 +50,31 @@ def command(
     child[launch.SOURCE_VARIABLE] = machine if is_shipped else str(Path(machine).absolute())
     size = format_size(memory_bytes or profile.memory)
     _say(f"running on virtual GPUs: {devices} x {profile.device_name} ({size}, {platform})")
-    raise typer.Exit(_run_checked(words, child) if check else _run(words, child))
+    code = _run_checked(words, child) if check else _run(words, child)
+    raise typer.Exit(children.shell_status(code))
 
 
 def _run_checked(words: list[str], child: dict[str, str]) -> int:
-    from vramlab.virtual import check
+    from vramlab.virtual.check import descendants, reports, wording
 
-    with tempfile.TemporaryDirectory(prefix="vramlab-check-", ignore_cleanup_errors=True) as folder:
-        status = _run(words, check.environment(child, Path(folder)))
-        reports = check.read_reports(Path(folder))
-    _say(check.render(reports))
-    return status or int(any(report.findings for report in reports))
+    descendants.adopt_orphans()
+    with reports.inbox() as inbox:
+        code = _run(words, inbox.environment(child), descendants.wait_for_command)
+        # Whoever ended the command by a signal wants no further wait.
+        still_running = descendants.wait_for_background(0 if code < 0 else descendants.PATIENCE_S)
+        verdict = inbox.verdict(still_running)
+    _say(wording.render(verdict))
+    return code or verdict.exit_status
 
 
-def _run(words: list[str], child: dict[str, str]) -> int:
+def _run(
+    words: list[str], child: dict[str, str], wait: Callable[[Popen[bytes]], int] = Popen.wait
+) -> int:
     with children.running(words, child) as process:
-        code = process.wait()
+        code = wait(process)
     if code < 0:
         _say(f"the command was ended by signal {-code} ({signal.strsignal(-code)})")
-    return children.shell_status(code)
+    return code
 
 
 def _say(text: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import attention, copies, scalars  # noqa: F401 (attention adds to SUBSTITUTES)
+from . import attention, copies, scalars, tensors  # noqa: F401 (attention adds to SUBSTITUTES)
 from .operators import cuda_kernel, find_operator, one_by_one
 from .substitutes import SUBSTITUTES
 
@@ -82,6 +82,7 @@ def _kernels() -> dict[str, Callable[..., Any]]:
             kernels[name] = cuda_kernel(name) if on_cpu else partial(_refuse, qualified)
     kernels["copy_"] = copies.copy_
     kernels.update(scalars.KERNELS)
+    kernels.update(tensors.tracking_kernels())
     kernels["zero_"] = copies.zero_
     kernels["_foreach_copy_"] = partial(one_by_one, find_operator("_foreach_copy_"))
     if hasattr(torch.library, "get_kernel"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import faulthandler
 import os
 import sys
 from types import FrameType
@@ -12,6 +13,12 @@ _CHECK_LIBRARY = "libvramlab_check.so"
 _BACKWARD_FUNCTION = "_engine_run_backward"
 # Plumbing between the user's line and the driver.
 _SKIPPED_PACKAGES = (f"{__package__}.", "torch.", "ctypes.", "contextlib.", "vramlab.gpu.")
+# The same for a stack that has only file names.
+_SKIPPED_PATHS = (
+    *(f"/{__package__}/", "-packages/torch/", "/ctypes/", "/contextlib.py", "/vramlab/gpu/"),
+    "<frozen ",
+)
+_STACK_SIGNAL = 61  # a real-time one, far from those that programs take
 
 _is_skipped: dict[str, bool] = {}
 
@@ -31,15 +38,29 @@ def current_site() -> bytes:
 
 def _users_line(frame: FrameType | None) -> str | None:
     while frame is not None:
-        filename = frame.f_code.co_filename
-        skipped = _is_skipped.get(filename)
-        if skipped is None:
-            module = f"{frame.f_globals.get('__name__')}."
-            skipped = _is_skipped[filename] = module.startswith(_SKIPPED_PACKAGES)
-        if not skipped:
-            return f"{filename}:{frame.f_lineno}"
+        if not _is_plumbing(frame):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return None
+
+
+def is_inside_pytorchs(functions: frozenset[str]) -> bool:
+    """Whether one of them lies between the user's line and here."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _is_plumbing(frame):
+        if frame.f_code.co_name in functions:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    filename = frame.f_code.co_filename
+    skipped = _is_skipped.get(filename)
+    if skipped is None:
+        module = f"{frame.f_globals.get('__name__')}."
+        skipped = _is_skipped[filename] = module.startswith(_SKIPPED_PACKAGES)
+    return skipped
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)  # type: ignore[untyped-decorator]
@@ -48,11 +69,31 @@ def _write_site(address: int, capacity: int) -> None:
     ctypes.memmove(address, site, len(site))
 
 
-def offer_to_driver() -> None:
-    """Let `--check` ask for the line behind a call that Python makes straight to the driver."""
+def check_library() -> ctypes.CDLL | None:
     try:
-        check = ctypes.CDLL(_CHECK_LIBRARY, mode=os.RTLD_NOLOAD)
+        return ctypes.CDLL(_CHECK_LIBRARY, mode=os.RTLD_NOLOAD)
     except OSError:
+        return None
+
+
+def offer_to_driver() -> None:
+    """Let `--check` ask for the line behind a call to the driver."""
+    check = check_library()
+    if check is None:
         return
     check.vramlab_check_set_python_sites(_write_site)
     atexit.register(check.vramlab_check_set_python_sites, None)
+    _offer_stack_dumps(check)
+    os.register_at_fork(after_in_child=lambda: _offer_stack_dumps(check))
+
+
+def _offer_stack_dumps(check: ctypes.CDLL) -> None:
+    """For where Python cannot be run: see native/check/python_stack.cpp."""
+    try:
+        file = os.memfd_create("vramlab-stack")
+    except (AttributeError, OSError):  # sites then name a library
+        return
+    faulthandler.register(_STACK_SIGNAL, file, all_threads=False)
+    installed = "-packages/", f"/lib/python{sys.version_info[0]}.{sys.version_info[1]}/"
+    lists = (os.fsencode("\n".join([*paths, ""])) for paths in (_SKIPPED_PATHS, installed))
+    check.vramlab_check_set_stack_dump(_STACK_SIGNAL, file, *lists)

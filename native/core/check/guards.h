@@ -1,0 +1,26 @@
+// The host's own accesses to pinned memory that a copy is still using. The pages are protected
+// until the host has seen the copy finish, so any code that touches them faults, in any language.
+// The fault is reported, and the access then goes ahead as it would have.
+#pragma once
+
+#include "../watch.h"
+#include "checking.h"
+
+namespace vramlab {
+
+// An upload comes with the watch on its source, which need not report the same write again.
+void guard_upload(const Region& source, Point copy, SharedOrigin origin,
+                  std::shared_ptr<SourceWatch> watch);
+void guard_download(const Region& target, Point copy, SharedOrigin origin);
+
+void end_guards_before(const Clock& clock);
+void end_guards_in(Range range);
+
+// Let the driver itself at these bytes, until `restore_guards` as it gives up its lock.
+void lift_guards(Range range, bool writes);
+void restore_guards();
+
+void note_host_block(Range range);
+void report_unlocated_accesses();
+
+}  // namespace vramlab

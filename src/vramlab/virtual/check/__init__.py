@@ -1,0 +1,1 @@
+"""`vramlab exec --check`: collecting and wording what the driver saw in each process."""
