@@ -201,7 +201,11 @@ def _clean_up(undo: Callable[[], object] | None) -> None:
         clean_up()
 
 
-_WEAK_CALLBACKS = (weakref.finalize.__call__.__code__, vars(weakref.WeakSet())["_remove"].__code__)
+_WEAK_CONTAINERS = (weakref.WeakSet, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+_WEAK_CALLBACKS = {
+    weakref.finalize.__call__.__code__,
+    *(vars(container())["_remove"].__code__ for container in _WEAK_CONTAINERS),
+}
 
 
 def _place_of(frame: FrameType | None, *, is_in_body: bool = False) -> _Place:

@@ -71,7 +71,12 @@ def frees_in_finalize(allocator):
     return owner
 
 
-@pytest.mark.parametrize("make_owner", [FreesInDel, frees_in_finalize])
+def frees_beside_a_weak_table(allocator):
+    weakref.finalize(owner := set(), allocator.free, allocator.allocate(512))
+    return weakref.WeakValueDictionary({"last": (last := set())}), last, owner
+
+
+@pytest.mark.parametrize("make_owner", [FreesInDel, frees_in_finalize, frees_beside_a_weak_table])
 def test_a_callers_finalizer_swallows_nothing(allocator, make_owner):
     def trial(run):
         run([make_owner(allocator)].clear)
