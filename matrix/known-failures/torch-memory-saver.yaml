@@ -4,6 +4,7 @@ known_failures:
   - target: torch-memory-saver
     test:
       - test_an_impossible_request_is_refused
+      - test_the_first_request_may_be_refused
       - test_a_refusal_*
       - test_a_retry_succeeds_once_there_is_room
       - test_a_full_device_does_not_affect_another
@@ -15,9 +16,17 @@ known_failures:
       - test_repeated_refusals_lose_nothing
       - test_refusals_leave_no_driver_objects
     message: &exit 'crashed: .*exit status 1\b'
-    reason: >-
+    reason: &oom >-
       With hook_mode "torch", tms_torch_malloc calls exit(1) when the card is full, where it should
       return NULL so that PyTorch can empty its cache or raise.
+    versions: "==0.0.10"
+
+  - target: torch-memory-saver
+    test: test_generated_allocator_sequences
+    cell: {current_device: owner}
+    seed_dependent: true
+    message: *exit
+    reason: *oom
     versions: "==0.0.10"
 
   - target: &both [torch-memory-saver, torch-memory-saver-preload]
@@ -28,7 +37,7 @@ known_failures:
     versions: "==0.0.10"
 
   - target: *both
-    test: test_a_busy_block_is_not_given_to_another_stream
+    test: [test_a_busy_block_is_not_given_to_another_stream, test_every_short_sequence]
     cell: {current_device: other}
     message: &late_write does not reach the next owner|a live block keeps its contents|free-under-pending-work
     reason: &wrong_device >-
@@ -39,6 +48,14 @@ known_failures:
   - target: torch-memory-saver-preload
     test: test_a_refusal_changes_nothing_afterwards
     cell: {current_device: other}
+    message: *late_write
+    reason: *wrong_device
+    versions: "==0.0.10"
+
+  # It frees on a thread that has chosen no device, and so has device 0.
+  - target: *both
+    test: test_driver_objects_do_not_pile_up
+    cell: {devices: [2, 4, 8]}
     message: *late_write
     reason: *wrong_device
     versions: "==0.0.10"

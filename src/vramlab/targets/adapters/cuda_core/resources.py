@@ -68,6 +68,8 @@ class PoolResource(Resource):
 class MappedResource(Resource):
     """A VirtualMemoryResource."""
 
+    call_cost = "high"
+
     def _resource_of(self, device: Any) -> Any:
         # The default handle type is Linux's alone.
         options = cuda_core.VirtualMemoryResourceOptions(handle_type=None)
