@@ -47,6 +47,13 @@ known_failures:
     versions: "==0.43.0"
 
   - target: diffusers
+    test: test_any_thread_may_load_run_and_unload
+    cell: {async: on, devices: 1}
+    message: *read_too_early
+    reason: *no_wait
+    versions: "==0.43.0"
+
+  - target: diffusers
     test: [test_other_devices_are_left_alone, test_generated_offloader_sequences]
     cell: {current_device: owner}
     message: *read_too_early

@@ -29,7 +29,7 @@ def test_case_1_shows_with_tensors_as_it_was_reported(run_suite):
 def test_other_peoples_offloaders_give_each_layer_its_weight(run_suite):
     names = ("accelerate", "diffusers", "comfy-aimdo-vbar")
     selection = ("--only", "current_device=other", "--only", "pinned=off", "--only", "async=off")
-    run = run_suite(*ONE_CELL, *selection, *targets(*names), "-k", "every_layer or budget_is_held")
+    run = run_suite(*ONE_CELL, *selection, *targets(*names), "-k", "every_layer")
     assert run.status == 0, run.output
     assert {case["target"] for case in run.having("passed")} == set(names)
 

@@ -15,7 +15,7 @@ gc.freeze()  # or every unload's collection would walk all that was just importe
 class Accelerate(TorchOffloader):
     """It has no budget, and never pins or prefetches."""
 
-    ignores = ("pinned", "async_copies")
+    ignores = ("budget_bytes", "pinned", "async_copies")
 
     def load(self, weights: Sequence[bytearray], *, device: int, **_: object) -> TorchModel:
         stack = Stack(weights)

@@ -15,6 +15,7 @@ gc.freeze()  # or every unload's collection would walk all that was just importe
 class Diffusers(TorchOffloader):
     """It has no budget: it holds the block in use and, with a stream, the next."""
 
+    ignores = ("budget_bytes",)
     # For anything smaller PyTorch takes 20 MiB from the driver, which would blur the budget.
     granularity_bytes = 10 * MiB
 
