@@ -15,6 +15,7 @@ REFUSAL = "test_a_refusal_keeps_nothing"
 LEAK = "test_freed_memory_returns_to_its_owner"
 PAUSE = "test_pausing_waits_for_queued_work"
 IDLE_PAUSE = "test_an_idle_block_can_be_paused_and_resumed"
+EITHER = ["owner", "other"]  # the current device; None where a test lacks that axis
 
 
 def case_for(target, *values, slow=False):
@@ -29,7 +30,7 @@ def case_for(target, *values, slow=False):
         case_for("torch-memory-saver", {REFUSAL: [None], BUSY_BLOCK: ["other"], PAUSE: [None]}),
         case_for("torch-memory-saver-preload", {BUSY_BLOCK: ["other"], PAUSE: [None]}),
         case_for("cuda-core", {}),
-        case_for("cuda-core-mapped", {BUSY_BLOCK: ["other", "owner"], LEAK: ["other", "owner"]}),
+        case_for("cuda-core-mapped", {REFUSAL: [None], BUSY_BLOCK: EITHER, LEAK: EITHER}),
         case_for("numba-cuda", {}),
     ],
 )
