@@ -237,6 +237,8 @@ def test_a_busy_block_is_not_merged_into_an_idle_one(lab):
     for size, owners, order, asker in (
         (24 * MiB, (other, busy, other), "<B>", other),
         (24 * MiB, (busy, busy, busy), "<B>", other),
+        (8 * KiB, (busy, busy, busy), "<>B", other),
+        (12 * MiB, (busy, busy, busy), "><B", other),
         (8 * KiB, (other, busy, other), "B<>", other),
         (8 * KiB, (other, busy, other), "<>B", other),
         (12 * MiB, (other, busy, other), "B<>", third),

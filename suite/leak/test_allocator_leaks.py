@@ -11,10 +11,10 @@ from vramlab.sizes import KiB, MiB
 pytestmark = pytest.mark.allocator
 
 
-def use_once(lab, sizes, stream, second_stream=None):
+def use_once(lab, sizes, stream, *recorded):
     for block in [lab.allocate(size, stream) for size in sizes]:
-        if second_stream and lab.offers("record_stream"):
-            lab.record_stream(block, second_stream)
+        for other in recorded if lab.offers("record_stream") else ():
+            lab.record_stream(block, other)
         lab.free(block)
     lab.synchronize()
 
@@ -69,8 +69,8 @@ def test_blocks_freed_while_busy_come_back(lab):
             lab.gate(user)
             for blocks in batches:
                 lab.write(blocks, user)
-                if user is other:
-                    lab.record_stream(blocks, other)
+                for recorded in (other, own, other) if user is other else ():
+                    lab.record_stream(blocks, recorded)
                 lab.free(blocks)
             for size in (90 * MiB, 400 * KiB):  # the target looks, and finds them busy
                 lab.free(lab.allocate(size, other))
@@ -121,8 +121,8 @@ def test_trimming_returns_idle_memory(lab, draws):
         lab.trim()
         before = lab.used(owner)
         lab.stand_for(owner)
-        for stream, second_stream in ((streams[0], streams[1]), (streams[2], None)):
-            use_once(lab, sizes, stream, second_stream)
+        for stream, recorded in ((streams[0], streams[1:]), (streams[2], ())):
+            use_once(lab, sizes, stream, *recorded)
             use_many(lab, draws.past(128), 3 * MiB, streams[1])
             lab.trim()
             lab.expect(lab.growth(owner, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
@@ -132,11 +132,11 @@ def test_trimming_returns_idle_memory(lab, draws):
 def test_driver_objects_do_not_pile_up(lab, effort):
     """An identical workload leaves no more events, handles, ranges or pinned memory behind."""
     sizes, owner = [0, 300, 300 * KiB, 5 * MiB, 40 * MiB], lab.devices[-1]
-    first, second = lab.stream(owner), lab.stream(owner)
+    first, second, third = (lab.stream(owner) for _ in range(3))
 
     def work():
         for own, other in ((first, second), (second, first)):  # blocks may change streams
-            use_once(lab, sizes, own, other)
+            use_once(lab, sizes, own, other, third)
             use_once(lab, sizes, own)
             for block in [lab.allocate(size, own) for size in sizes]:
                 lab.write(block)

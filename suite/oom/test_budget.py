@@ -34,6 +34,13 @@ def test_a_budget_is_held(lab, draws):
         lab.synchronize()
         if trims:
             lab.trim()
+    if lab.offers("record_stream"):  # blocks that wait for a stream count too
+        lent, other = lab.allocate_many(4, 32 * MiB, stream), lab.stream(0)
+        lab.gate(other)
+        lab.write(lent, other)
+        lab.record_stream(lent, other)
+        lab.free(lent)
+        lab.free_each([lab.allocate(32 * MiB, stream, may_refuse=True) for _ in range(7)])
     lab.free(ask_for_more(2 * budget, stream))
     lab.allocate(budget // 4, stream)
     for _ in lab.rounds(budget // MiB):  # small blocks count too

@@ -25,16 +25,8 @@ class FullCard(NamedTuple):
     size: int  # of each block: a sixteenth of the room
 
 
-def leave_room(lab, stream, room):
-    """Ballast, and how much of the room the target can use."""
-    lab.allocate(256, stream)  # an arena is made at its first use, and kept while it has a block
-    capacity = lab.capacity_bytes(stream)
-    lab.trim()
-    return lab.leave_free(stream.device, room), min(room, capacity or room)
-
-
 def fill_the_card(lab, stream):
-    ballast, room = leave_room(lab, stream, ROOM)
+    ballast, room = lab.leave_room(stream, ROOM)
     blocks = lab.exhaust(room // 16, stream)
     lab.expect(lab.granted(blocks) >= room // 2, "a refusal comes only when the card is filling up")
     return FullCard(ballast, blocks, room // 16)
@@ -163,7 +155,7 @@ def test_what_a_trim_would_free_is_used_before_refusing(lab, idle):
     """A target does not refuse a request that it grants after a trim."""
     lab.require("trim", *["record_stream"] * (idle == "lent-blocks"))
     stream, other = lab.stream(0), lab.stream(0)
-    _, room = leave_room(lab, stream, SMALL_ROOM)
+    _, room = lab.leave_room(stream, SMALL_ROOM)
     blocks = lab.exhaust(room // 16 if idle == "lent-blocks" else 512 * KiB, stream)
     if idle == "lent-blocks":
         lab.wait(other, stream)
@@ -185,7 +177,7 @@ def test_making_room_leaves_no_trace(lab):
     if not judges_errors:
         lab.require("reserved_bytes")
     stream = lab.stream(0)
-    _, room = leave_room(lab, stream, SMALL_ROOM)
+    _, room = lab.leave_room(stream, SMALL_ROOM)
     lab.free(lab.exhaust(room // 8, stream))
     lab.synchronize()
     lab.pending_error()  # the refusal's, which another test judges
@@ -238,7 +230,7 @@ def test_repeated_refusals_lose_nothing(lab):
 def test_refusals_leave_no_driver_objects(lab):
     """Emptying the cache and refusing, over and over, leaves no more events or ranges behind."""
     own, other = lab.stream(0), lab.stream(0)
-    _, room = leave_room(lab, own, SMALL_ROOM)
+    _, room = lab.leave_room(own, SMALL_ROOM)
 
     def run_out():
         for _ in lab.rounds(2):
@@ -320,7 +312,7 @@ def test_a_full_device_does_not_affect_another(lab):
 def test_an_impossible_request_is_refused(lab, power):
     """A request beyond any card is refused, and the next one is served."""
     stream = lab.stream(0)
-    _, room = leave_room(lab, stream, ROOM)  # bounds a target that maps page after page
+    _, room = lab.leave_room(stream, ROOM)  # bounds a target that maps page after page
     lab.free(lab.allocate(MiB, stream))  # bait, for one that keeps only the low bits of a size
     counted = lab.counted(0) if lab.offers("counted_bytes") else None
     for size in (min(2**power, 2**63 - 1), 2 ** (power - 1) + MiB):

@@ -1,13 +1,19 @@
-"""Many blocks, streams and threads at once. Contents are checked before every free."""
+"""Many blocks, streams and threads at once."""
 
 import functools
 import sys
 
 import pytest
 
+from vramlab.harness import DRIVER_SLACK_BYTES
+from vramlab.harness.churn import churn
+from vramlab.harness.trends import expect_no_lasting_rise
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.allocator
+
+UNDER_PRESSURE = {"most_live": 48, "trim_share": 0, "may_refuse": True, "whole_pages": True}
+SHARED_PAGES_BYTES = 16 * MiB  # that the driver's own small blocks may leave half empty
 
 
 @pytest.fixture
@@ -19,32 +25,84 @@ def eager_thread_switches():
     sys.setswitchinterval(interval_s)
 
 
-def churn(lab, draws, streams, steps, *, largest=16 * MiB, most_live=24):
-    live = []
-    for _ in range(steps):
-        if len(live) < draws.randrange(most_live):
-            live.append(lab.allocate_and_inspect(draws.between(1, largest), draws.choice(streams)))
-        elif live:
-            block = live.pop(draws.randrange(len(live)))
-            lab.expect(lab.damage(block) == 0, "a live block keeps its contents")
-            user = draws.choice(streams)
-            if user.device == block.stream.device and lab.offers("record_stream"):
-                lab.record_stream(block, user)
-            else:
-                user = block.stream
-            lab.write(block, user)  # still queued at the free
-            lab.free_and_inspect(block)
-        if draws.random() < 0.02:
-            lab.trim()
+def three_streams(lab, device):
+    return [lab.stream(device, default=default) for default in (False, False, True)]
+
+
+def expect_intact(lab):
+    lab.synchronize()
+    lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
+    lab.expect(lab.damage() == 0, "live blocks keep their contents")
 
 
 @pytest.mark.axes("current_device")
 def test_blocks_survive_churn_across_streams_and_devices(lab, draws, effort):
     """Random allocations, frees and trims on several streams never disturb a live block."""
-    streams = [lab.stream(d, default=default) for d in lab.devices for default in (0, 0, 1)]
+    streams = [stream for device in lab.devices for stream in three_streams(lab, device)]
     churn(lab, draws, streams, effort(300))
-    churn(lab, draws, streams[:3], effort(300), largest=32 * KiB, most_live=draws.between(8, 128))
-    lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
+    most_live = draws.between(8, 128)
+    churn(lab, draws, streams[:3], effort(400), largest_bytes=32 * KiB, most_live=most_live)
+    expect_intact(lab)
+
+
+@pytest.mark.fills
+@pytest.mark.crash_prone
+@pytest.mark.only(platform="linux")
+def test_blocks_survive_churn_on_a_full_card(lab, draws, effort):
+    """However the target makes room, over and over, blocks stay intact and its books true."""
+    streams = three_streams(lab, lab.devices[-1])
+    lab.stand_for(device := streams[0].device)
+    _, room = lab.leave_room(streams[0], 16 * MiB * draws.randrange(13, 25))
+    unexplained = lab.used(device) - lab.reserved(device) if lab.offers("reserved_bytes") else None
+    filling = lab.exhaust(room // 8, streams[0])  # an arena may be much larger than the room
+    for _ in range(min(4, len(filling))):
+        lab.free(lab.take(filling))
+    for _ in range(4):
+        live = churn(lab, draws, streams, effort(128), largest_bytes=room // 4, **UNDER_PRESSURE)
+        expect_intact(lab)
+        if unexplained is not None:
+            gap = lab.growth(device, unexplained + lab.reserved(device))
+            lab.expect(gap <= SHARED_PAGES_BYTES, "the books miss nothing")
+            lab.expect(gap >= -DRIVER_SLACK_BYTES, "the books invent nothing")
+        lab.free_each(live)
+
+
+@pytest.mark.only(platform="linux")
+def test_a_budget_holds_through_churn(lab, draws, effort):
+    """Blocks that are busy, lent or in another stream's cache count against the budget too."""
+    lab.require("set_budget")
+    streams, budget = three_streams(lab, 0), 256 * MiB
+    before = lab.used(0)
+    lab.set_budget(0, budget)
+    if lab.conditions.exact:
+        lab.reset_peaks()
+    allowed = budget + SHARED_PAGES_BYTES
+    for _ in range(3):
+        live = churn(lab, draws, streams, effort(128), largest_bytes=budget // 2, **UNDER_PRESSURE)
+        lab.expect(lab.growth(0, before) <= allowed, "the budget is held")
+        if lab.conditions.exact:
+            lab.expect(lab.ledger("peak_device_bytes") <= allowed, "the budget is held throughout")
+        lab.free_each(live)
+
+
+@pytest.mark.only(platform="linux")
+def test_churn_leaves_nothing_behind(lab, draws, effort):
+    """Whatever paths its blocks took, a target that is emptied holds no more than the last time."""
+    if not lab.conditions.exact:
+        lab.require("trim")
+        lab.require_giving_back()
+    streams = [stream for device in lab.devices[:2] for stream in three_streams(lab, device)]
+    gives_back, seed = lab.offers("trim") and not lab.offers("keeps_memory"), draws.random()
+
+    def stretch():
+        lab.free_each(churn(lab, type(draws)(seed), streams, effort(256), trim_share=0.005))
+        lab.settle()
+        if not lab.conditions.exact:
+            return [lab.used(device) for device in lab.devices[:2]]
+        return [lab.ledger(e) for e in ("events", "streams", *["device_bytes"] * gives_back)]
+
+    slack = 0 if lab.conditions.exact else DRIVER_SLACK_BYTES
+    expect_no_lasting_rise(lab, stretch(), stretch, slack, "nothing piles up")
 
 
 @pytest.mark.only(platform="linux")
@@ -76,21 +134,47 @@ def test_a_long_run_changes_nothing(lab, draws, effort):
 @pytest.mark.usefixtures("eager_thread_switches")
 def test_blocks_survive_concurrent_threads(lab, draws, effort):
     """Threads that allocate, free and trim at once never get each other's memory."""
-    shared = lab.stream(0)
+    shared = [lab.stream(0), lab.stream(0, default=True)]
     bodies = [
         functools.partial(
             churn,
             lab,
             type(draws)(draws.random()),
-            [shared, lab.stream(thread % len(lab.devices))],
+            [*shared, lab.stream(thread % len(lab.devices))],
             effort(100),
-            largest=4 * MiB,
+            largest_bytes=4 * MiB if thread % 2 else 32 * KiB,
+            trim_share=0.5 if thread == 0 else 0.02,
         )
         for thread in range(4)
     ]
     lab.together(*bodies)
-    lab.expect(lab.overlaps() == 0, "live blocks do not overlap")
-    lab.expect(lab.damage() == 0, "live blocks keep their contents")
+    expect_intact(lab)
+
+
+@pytest.mark.crash_prone
+@pytest.mark.usefixtures("eager_thread_switches")
+def test_a_trim_spares_what_is_freed_while_it_waits(lab):
+    """A block that another thread frees during a trim is not covered by that trim's wait."""
+    lab.require("trim")
+    slow, busy, default = three_streams(lab, 0)
+
+    def use_and_free(blocks):
+        for block in blocks:
+            lab.write(block)
+            lab.free(block)
+
+    for size in (4 * KiB, 4 * KiB, 2 * MiB, 2 * MiB):
+        blocks = [lab.allocate(size, busy) for _ in range(96)]
+        lab.gate(slow)
+        # Every other block stays, or whole slabs would go back by a call that waits again.
+        lab.together(lab.trim, functools.partial(use_and_free, blocks[::2]))
+        successors = [lab.allocate_many(48, size, stream) for stream in (default, slow)]
+        for batch in successors:
+            lab.write(batch)
+        lab.synchronize(default)
+        lab.synchronize(slow)
+        expect_intact(lab)
+        lab.free_each([*successors, *blocks[1::2]])
 
 
 @pytest.mark.usefixtures("eager_thread_switches")

@@ -49,6 +49,13 @@ class AllocatorLab(Lab, AllocatorSteps):
         for block in blocks:
             self.free(block)
 
+    def leave_room(self, stream: Stream, room_bytes: int) -> tuple[Ballast, int]:
+        """Ballast, and how much of the room the target's capacity lets it use."""
+        self.allocate(256, stream)  # an arena is made at its first use, and kept for a live block
+        capacity_bytes = self.capacity_bytes(stream) or room_bytes
+        self.trim()
+        return self.leave_free(stream.device, room_bytes), min(room_bytes, capacity_bytes)
+
     def require_giving_back(self) -> None:
         if self.offers("keeps_memory"):
             raise Unsupported("the target declares that it never gives memory back")
