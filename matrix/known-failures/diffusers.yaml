@@ -37,7 +37,6 @@ known_failures:
       - test_models_do_not_mix
       - test_models_may_share_weights
       - test_the_callers_weights_are_left_as_found
-      - test_the_budget_is_held
       - test_a_model_recovers_from_an_oom
       - test_a_fault_while_offloading_does_no_harm
       - test_unloading_returns_pinned_memory_and_driver_objects

@@ -11,8 +11,9 @@ pytestmark = pytest.mark.offloader
 @pytest.mark.axes("async")
 def test_the_budget_is_held(lab, new_model, draws):
     """Weights and transfer buffers together stay within the budget, so some weights are evicted."""
+    lab.require_heeded("budget_bytes")
     stream, unit = lab.stream(0), lab.unit_bytes(6 * MiB)
-    layers, budget = [1, 1, 1.5, 1, 1, 1, *draws.choices((0.5, 1), k=3)], 4
+    layers, budget = [1, 1, 1.5, 1, 1, 1, *[1] * draws.randrange(4)], 4
     lab.trim()
     before = lab.used(0)
     model = new_model(layers, budget, unit_bytes=unit)

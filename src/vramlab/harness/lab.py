@@ -118,6 +118,7 @@ class Lab(StepLog, Steps):
         self.driver.take_pending_error()
         if self.conditions.exact:
             self.take_findings()
+            self.control.reset_peaks()
         self.target = self._open_target()
 
     @step(Trait.INERT)

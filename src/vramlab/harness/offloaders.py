@@ -26,7 +26,7 @@ class OffloaderLab(Lab, OffloaderSteps):
         return [run, functools.partial(run, interrupt_at=1), self.load]
 
     def require_heeded(self, argument: str) -> None:
-        """A cell in which an argument of `load` is on shows nothing if the target ignores it."""
+        """A case about an argument of `load` shows nothing if the target ignores it."""
         if argument in getattr(self.target, "ignores", ()):
             raise Unsupported(f"the target declares that it ignores {argument}")
 

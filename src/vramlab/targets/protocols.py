@@ -64,7 +64,7 @@ class OffloaderTarget(Protocol):
 
     Optional:
         trim(), close(), call_cost      as for an allocator
-        ignores = ("pinned", "async_copies")  arguments of `load` that change nothing
+        ignores = ("pinned", ...)       the arguments of `load` that change nothing
         granularity_bytes = N           it moves memory in units of this size
     """
 
