@@ -14,6 +14,7 @@ from torch import Tensor
 from . import driver
 from .driver import WRITE
 from .sites import current_site
+from .tensors import empty_strided
 
 _CPU = torch.device("cpu")
 _CUDA = [torch.device("cuda", index) for index in range(8)]
@@ -146,7 +147,9 @@ class Launch:
         if value.layout is not torch.strided or value.is_quantized or value.is_nested:
             return value.to(self.cuda_device)
         tensor = self._take_reserved(value) if self.reserved else None
-        if tensor is None:
+        if tensor is None and value.is_contiguous():
+            tensor = empty_strided(value.shape, value.stride(), value.dtype, self.cuda_device)
+        elif tensor is None:
             tensor = torch.empty_like(value, device=self.cuda_device)
         moves.append((tensor, value))
         return tensor

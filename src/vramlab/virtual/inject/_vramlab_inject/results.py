@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .tensors import empty_strided
+
 LARGE_ELEMENTS = 1 << 26
 _WORTH_REMEMBERING_BYTES = 64 << 10
 _MOST_LAYOUTS = 256
@@ -70,7 +72,7 @@ class KnownLayouts:
         if known is None:
             return None
         shape, strides, dtype = known
-        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        return empty_strided(shape, strides, dtype, device)
 
     def remember(self, key: Any, result: Tensor) -> None:
         if len(self._layouts) >= _MOST_LAYOUTS:

@@ -21,6 +21,7 @@ class _StorageWatch(weakref.ref):  # type: ignore[type-arg]
     address: int
 
 
+_kernels: dict[str, Callable[..., Any]] = {}
 _watches: dict[int, _StorageWatch] = {}
 # Filled without running Python, in which a Ctrl-C during a tensor's release would be swallowed.
 _released: list[_StorageWatch] = []
@@ -33,7 +34,14 @@ def tracking_kernels() -> dict[str, Callable[..., Any]]:
     address = ctypes.c_uint64
     check.vramlab_check_tensor.argtypes = ctypes.c_int, address, ctypes.c_size_t, ctypes.c_char_p
     check.vramlab_check_tensor_freed.argtypes = (address,)
-    return {name: _tracked(name, check) for name in _FACTORIES}
+    _kernels.update({name: _tracked(name, check) for name in _FACTORIES})
+    return _kernels
+
+
+def empty_strided(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """For an operator's result, without a second trip from the dispatcher back into Python."""
+    factory = _kernels.get("empty_strided", torch.empty_strided)
+    return factory(shape, strides, dtype=dtype, device=device)
 
 
 def _tracked(name: str, check: ctypes.CDLL) -> Callable[..., Any]:
