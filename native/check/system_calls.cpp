@@ -28,7 +28,7 @@ void before_message(const msghdr* message, bool writes) {
 
 // Each is found as this library loads, since signal handlers call them, or earlier if it must be.
 #define WRAP(Result, name, parameters, arguments, before)                              \
-  static std::atomic<decltype(&name)> next_##name{nullptr};                            \
+  static std::atomic<Result(*) parameters> next_##name{nullptr};                       \
   __attribute__((constructor)) static void find_##name() { next_##name = NEXT(name); } \
   EXPORT Result name parameters {                                                      \
     if (!next_##name) find_##name();                                                   \
@@ -78,7 +78,7 @@ WRAP(ssize_t, sendmsg, (int file, const msghdr* message, int flags), (file, mess
 
 // A handler that the program installs, as faulthandler does, must not take our faults for a crash.
 EXPORT int sigaction(int number, const struct sigaction* wanted, struct sigaction* old) noexcept {
-  static std::atomic<decltype(&sigaction)> next{nullptr};
+  static std::atomic<int (*)(int, const struct sigaction*, struct sigaction*)> next{nullptr};
   if (!next) next = NEXT(sigaction);
   const int result = next.load()(number, wanted, old);
   if (number == SIGSEGV && result == 0) vramlab::api::after_fault_action(old);
