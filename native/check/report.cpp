@@ -89,6 +89,8 @@ const char* reports_root() { return root; }
 
 }  // namespace check
 
+EXPORT void vramlab_check_gap(const char* reason) { vramlab::api::note_gap(reason); }
+
 EXPORT void vramlab_check_tensor(int device, uint64_t address, size_t size_bytes,
                                  const char* site) {
   vramlab::api::note_tensor(device, address, size_bytes, site);

@@ -145,3 +145,12 @@ def test_what_is_left_running_gives_3_unless_it_is_inert(left_behind, status, tm
     found_status, reasons = verdict(done)
     assert found_status == status
     assert [reason.split()[1] for reason in reasons] == [str(pid)] * bool(status)
+
+
+def test_what_vramlab_inherits_from_its_shell_is_no_part_of_the_command():
+    command = f"{python('-m', 'vramlab', 'exec', '--machine', 'h100', '--check')} -- {gpu_work()}"
+    logger = in_python("sys.stderr.write(sys.stdin.read())")
+    script = f"trap '' CHLD; exec {command} 2> >({logger})"
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=60)
+    assert verdict(done) == (0, [])
+    assert done.stderr.endswith("no findings in 1 process\n")

@@ -56,6 +56,18 @@ def test_check_reports_just_the_lines_with_mistakes(vramlab_exec, marked_and_rep
     assert (done.returncode, done.stdout, reported) == (1, "done\n", marked), done.stderr
 
 
+def test_torch_without_the_stand_in_runtime_is_not_passed(vramlab_exec):
+    launcher = """if True:
+        import ctypes, os, subprocess, sys
+        assert ctypes.CDLL("libcudart.so.13").cudaMalloc(ctypes.byref(ctypes.c_void_p()), 8) == 0
+        own_preload = os.environ | {"LD_PRELOAD": "libm.so.6"}
+        subprocess.run([sys.executable, "-c", "import torch"], env=own_preload)
+    """
+    done = vramlab_exec("--machine h100 --check", "-c", launcher)
+    assert done.returncode == 3, done.stderr
+    assert "was LD_PRELOAD replaced?" in done.stderr
+
+
 def test_the_manual_compares_with_pytorchs_sanitizer_truly(vramlab_exec):
     done = vramlab_exec("--machine h100 --check", PROGRAMS / "both_checkers.py")
     manual = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()

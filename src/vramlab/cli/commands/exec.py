@@ -57,11 +57,12 @@ def command(
 def _run_checked(words: list[str], child: dict[str, str]) -> int:
     from vramlab.virtual.check import descendants, reports, wording
 
-    descendants.adopt_orphans()
+    strangers = descendants.adopt_orphans()
     with reports.inbox() as inbox:
         code = _run(words, inbox.environment(child), descendants.wait_for_command)
         # Whoever ended the command by a signal wants no further wait.
-        still_running = descendants.wait_for_background(0 if code < 0 else descendants.PATIENCE_S)
+        limit_s = 0 if code < 0 else descendants.PATIENCE_S
+        still_running = descendants.wait_for_background(limit_s, strangers)
         verdict = inbox.verdict(still_running)
     _say(wording.render(verdict))
     return code or verdict.exit_status

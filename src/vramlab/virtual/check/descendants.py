@@ -22,11 +22,16 @@ _INERT_PROGRAMS = ("sleep", "cat", "tee", "tail", "grep", "torch_shm_manager")
 _LOOK_AGAIN_S = 0.1
 
 
-def adopt_orphans() -> None:
-    """Become the parent of each descendant whose own parent ends."""
+def adopt_orphans() -> list[psutil.Process]:
+    """Become the parent of each descendant whose own parent ends.
+
+    Gives the children that we were started with, as by a shell's `> >(logger)`.
+    """
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, none would be sent
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         reason = os.strerror(ctypes.get_errno())
         raise CannotRunError(f"--check cannot follow background processes here: {reason}")
+    return psutil.Process().children()
 
 
 def wait_for_command(command: subprocess.Popen[bytes]) -> int:
@@ -41,13 +46,13 @@ def wait_for_command(command: subprocess.Popen[bytes]) -> int:
     return command.returncode
 
 
-def wait_for_background(limit_s: float) -> dict[int, list[str]]:
+def wait_for_background(limit_s: float, strangers: list[psutil.Process]) -> dict[int, list[str]]:
     """The command line of each process that is still there after the limit, and may use a GPU."""
     deadline_s = time.monotonic() + limit_s
     while True:
         while _reap_one():
             pass
-        running = _running_descendants()
+        running = _running_descendants(strangers)
         # A process that forks and ends during the search hides its child from it.
         if not running and not _reap_one():
             return {}
@@ -66,10 +71,12 @@ def _reap_one(spared_pid: int | None = None) -> bool:
     return ended is not None
 
 
-def _running_descendants() -> dict[int, list[str]]:
+def _running_descendants(strangers: list[psutil.Process]) -> dict[int, list[str]]:
     running = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
+            if any(each in strangers for each in (process, *process.parents())):
+                continue
             facts = process.as_dict(["name", "exe", "cmdline", "status", "num_threads"])
             has_ended = facts["status"] == psutil.STATUS_ZOMBIE and facts["num_threads"] == 1
             if not has_ended and Path(facts["exe"] or "").name not in _INERT_PROGRAMS:

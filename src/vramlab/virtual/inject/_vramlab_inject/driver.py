@@ -9,6 +9,8 @@ from array import array
 
 import torch
 
+from .sites import check_library
+
 READ = 1
 WRITE = 2
 RESULT = 4  # of a kernel that was declared already, so the modelled clock charges it once
@@ -20,6 +22,8 @@ _ILLEGAL_ADDRESS = 700
 
 _runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}", mode=os.RTLD_NOLOAD)
 if not hasattr(_runtime, "vramlab_runtime_kernel"):
+    if check := check_library():
+        check.vramlab_check_gap(b"loaded torch on NVIDIA's runtime; was LD_PRELOAD replaced?")
     raise ImportError(f"vramlab has no stand-in for the runtime of CUDA {torch.version.cuda}")
 _runtime.cudaGetErrorString.restype = ctypes.c_char_p
 _runtime.vramlab_runtime_kernel.argtypes = (
