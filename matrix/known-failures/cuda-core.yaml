@@ -54,6 +54,8 @@ known_failures:
     test:
       - test_blocks_survive_churn_across_streams_and_devices
       - test_blocks_survive_concurrent_threads
+      - test_blocks_survive_churn_on_a_full_card
+      - test_churn_leaves_nothing_behind
       - test_generated_allocator_sequences
     seed_dependent: true
     message: *late_write

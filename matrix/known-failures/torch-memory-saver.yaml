@@ -15,6 +15,8 @@ known_failures:
       - test_what_fitted_once_fits_again
       - test_repeated_refusals_lose_nothing
       - test_refusals_leave_no_driver_objects
+      - test_blocks_survive_churn_on_a_full_card
+      - test_an_unused_device_gets_no_context
     message: &exit 'crashed: .*exit status 1\b'
     reason: &oom >-
       With hook_mode "torch", tms_torch_malloc calls exit(1) when the card is full, where it should

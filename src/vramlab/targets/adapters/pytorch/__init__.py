@@ -3,12 +3,14 @@
 from vramlab.targets.spec import TargetSpec
 
 
-def _allocator(name: str, settings: str, *offers: str) -> TargetSpec:
-    return TargetSpec(name, "allocator", ".allocator:TorchAllocator", ("torch",), offers, settings)
+def _allocator(name: str, adapter: str, settings: str, *offers: str) -> TargetSpec:
+    return TargetSpec(name, "allocator", f".allocator:{adapter}", ("torch",), offers, settings)
 
 
 TARGETS = [
-    _allocator("torch", "backend:native", "kernels", "torch-segments"),
-    _allocator("torch-expandable", "expandable_segments:True", "mapped-pages"),
-    _allocator("torch-async", "backend:cudaMallocAsync", "torch-pools", "pooling"),
+    _allocator("torch", "TorchAllocator", "backend:native", "kernels", "torch-segments"),
+    _allocator("torch-expandable", "TorchAllocator", "expandable_segments:True", "mapped-pages"),
+    _allocator(
+        "torch-async", "TorchPoolAllocator", "backend:cudaMallocAsync", "torch-pools", "pooling"
+    ),
 ]

@@ -57,3 +57,9 @@ class TorchAllocator(Tensors):
     def close(self) -> None:
         for device in self._budgeted:
             torch.cuda.set_per_process_memory_fraction(1.0, device)
+
+
+class TorchPoolAllocator(TorchAllocator):
+    """Here the memory fraction limits the live tensors and not the pool, so it is no budget."""
+
+    set_budget = None  # type: ignore[assignment]

@@ -56,6 +56,8 @@ class TorchModel:
 
 
 class TorchOffloader:
+    call_cost = "high"  # each unload collects garbage, and each layer is a module with hooks
+
     def __init__(self, setup: Setup) -> None:
         torch.cuda.init()
 
