@@ -10,6 +10,10 @@ from vramlab.runner.worker.collection import CASE
 _cases = {}
 
 
+def pytest_addoption(pluginmanager):
+    pluginmanager.set_blocked("vramlab-forks")  # the verdicts are gathered in this process
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item, call):
     report = yield

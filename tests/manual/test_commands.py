@@ -25,6 +25,8 @@ NEEDING_TORCH = ("--target torch", "qwen_image.py", "block_swap.py")
 RUN_ELSEWHERE = {
     '"$@"': "tests/repro/test_bisect_recipe.py",
     "run-0.4.15": "it installs two releases from PyPI",
+    "both_checkers.py": "tests/torch_virtual",
+    "tests/gallery": "it is a part of these tests",
     "opinfo.py": "nox -s opinfo, and a sample in tests/torch_virtual",
 }
 

@@ -7,6 +7,9 @@ import weakref
 
 from vramlab.reference import interrupts
 
+# A shell starts its background jobs with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 _LIBRARY_FILES = {contextlib.__file__, weakref.__file__, weakref.WeakSet.add.__code__.co_filename}
 
 

@@ -161,7 +161,7 @@ def test_a_users_targets_are_tested_through_every_optional_member(
     )
 
     # That offloader never pins, so a pass with pinning on would be an empty one.
-    pinning = {name for name in outcomes if "pinned=on" in name}
-    assert {outcomes[name] for name in pinning} == {"skipped"}
+    pinning = {name for name in outcomes if "-pinned-" in name}
+    assert {outcomes[name] for name in pinning} == {"pytest.skip"}
     seen = {(name.partition("[")[0], outcomes[name]) for name in outcomes.keys() - pinning}
     assert seen == {(test, "passed") for test in tests.values()}

@@ -133,6 +133,7 @@ def allocator_tour():
         step("exhaust", "batch2", size_bytes=128 * MiB, stream=home),
         *read("granted", held=ref("batch2")),
         *(step("free", held=ref("batch2")), step("release", ballast=ref("ballast1"))),
+        *(step("shuffle", batch=batch, seed=1), *read("stranded", stream=home)),
         step("inject", kind="any", persistent=True),
         step("allocate_through_faults", "block2", size_bytes=4 * GiB, stream=home),
         *(*read("stop_injecting"), *read("granted", held=ref("block2"))),
@@ -224,8 +225,8 @@ def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, ki
 @pytest.mark.parametrize(
     ("kind", "target", "most_lines"),
     [
-        ("allocator", "driver", 530),
-        ("offloader", "reference-offload", 340),
+        ("allocator", "driver", 560),
+        ("offloader", "reference-offload", 350),
         ("driver", "driver", 95),
     ],
 )

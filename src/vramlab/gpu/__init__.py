@@ -28,6 +28,10 @@ def load(vendor: str | None = None) -> Driver:
         return _drivers[vendor]
 
 
+def is_started() -> bool:
+    return bool(_drivers)
+
+
 def _started(driver: Driver) -> Driver:
     try:
         driver.calls.check("init", 0)

@@ -181,10 +181,6 @@ class AllocatorMachine(_Machine):
     def synchronize(self) -> None:
         self.lab.synchronize()
 
-    @_move(device=_CHOICE, stream=_CHOICE)
-    def finish_one_stream(self, device: int, stream: int) -> None:
-        self.lab.synchronize(self.stream(device, stream))
-
     @_move(lambda self: self.lab.offers("trim"))
     def trim(self) -> None:
         self.lab.trim()

@@ -24,7 +24,7 @@ from vramlab.errors import CannotRunError, CommandError
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.collection import CASE, MARKERS, Collector
-from vramlab.runner.worker.forks import CAN_FORK, Forks, ask_a_fork
+from vramlab.runner.worker.forks import Forks, ask_a_fork, can_fork
 from vramlab.runner.worker.lifetime import die_with_parent
 from vramlab.runner.worker.reporting import Reporter
 from vramlab.targets.dependencies import missing_dependency
@@ -82,9 +82,11 @@ def pytest_configure(config: pytest.Config) -> None:
         if runs_cases and assignment_file:
             reporter = Reporter(collector, assignment_file.parent)
             config.pluginmanager.register(reporter)
-        forks = CAN_FORK and runs_cases and not is_xdist_worker
+        forks = can_fork() and runs_cases and not is_xdist_worker
         if forks:
-            config.pluginmanager.register(Forks(assignment.worker, relays_reports=not reporter))
+            config.pluginmanager.register(
+                Forks(assignment.worker, relays_reports=not reporter), "vramlab-forks"
+            )
         if runs_cases and None in collector.kinds.values():
             find = functools.partial(_find_kinds, collector, reporter)
             collector.kinds = ask_a_fork(find) if forks else find()

@@ -5,7 +5,9 @@ pytest's start nor a collection. If a fork dies, its parent dies in the same way
 outside they are one process.
 """
 
+import atexit
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import os
@@ -18,12 +20,16 @@ from typing import Any, NoReturn, TypeVar
 
 import pytest
 
+from vramlab import gpu
 from vramlab.runner.worker.assignment import Worker
 from vramlab.runner.worker.lifetime import die_with_parent
 
 _T = TypeVar("_T")
 
-CAN_FORK = sys.platform == "linux"
+
+def can_fork() -> bool:
+    """No driver works in a fork of the process that started it, as a caller of pytest may have."""
+    return sys.platform == "linux" and not gpu.is_started()
 
 
 def ask_a_fork(question: Callable[[], _T]) -> _T:
@@ -48,7 +54,7 @@ class Forks:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         option = session.config.option
         is_broken = session.testsfailed and not option.continue_on_collection_errors
-        if option.collectonly or option.usepdb or is_broken or not session.items:
+        if option.collectonly or option.usepdb or is_broken or not (session.items and can_fork()):
             return None
         pending = list(session.items)
         gc.freeze()  # or each fork would copy every page, and collect all that it inherits
@@ -101,6 +107,8 @@ class _Child:
         self._relays_reports = relays_reports
         plugins = session.config.pluginmanager
         plugins.register(self)
+        if relays_reports:
+            atexit._clear()  # those of a program that called pytest.main are the parent's to run
         if relays_reports and (terminal := plugins.unregister(name="terminalreporter")):
             mute = type(terminal)(session.config, tempfile.TemporaryFile("w"))  # noqa: SIM115
             plugins.register(mute, "terminalreporter")
@@ -117,9 +125,12 @@ class _Child:
         if self._worker.retired:
             self._session.shouldstop = "the worker retired"
 
+    @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
         self._fork.tell(("retired", self._worker.retired and not self._session.shouldfail))
-        self._fork.tell(("status", int(self._session.exitstatus)))
+        self._fork.tell(("status", status := int(self._session.exitstatus)))
+        if self._relays_reports:
+            ctypes.pythonapi.Py_Exit(status)  # as Python would, but without returning to a caller
 
 
 class _Fork:
