@@ -10,7 +10,7 @@ import pytest
 
 from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend
-from vramlab.outcomes import Unsupported
+from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import GiB, KiB, MiB
 
 pytestmark = [pytest.mark.allocator, pytest.mark.fills]
@@ -30,6 +30,14 @@ def fill_the_card(lab, stream):
     blocks = lab.exhaust(room // 16, stream)
     lab.expect(lab.granted(blocks) >= room // 2, "a refusal comes only when the card is filling up")
     return FullCard(ballast, blocks, room // 16)
+
+
+def expect_served(lab, claim, slabs, size, granted):
+    """An arena that gave all that its slabs hold could do better only by giving them back."""
+    fitting_bytes = sum(len(slab) // size * size for slab in slabs)
+    if not claim.holds and slabs and int(granted) >= fitting_bytes:
+        raise NotRun("the target seems to be an arena; if it is, declare keeps_memory")
+    lab.expect(claim, "idle memory serves new requests")
 
 
 @pytest.mark.axes("current_device")
@@ -121,12 +129,13 @@ def test_idle_memory_is_used_before_refusing(lab, factor, same_stream):
         if same_stream:
             raise Unsupported("the target keeps its memory, in pieces that suit one size")
         factor = 1
+    size, slabs = int(factor * size), lab.arena_slabs(blocks)
     current = lab.stand_for(owner)
     lab.free(blocks)
     lab.synchronize()
-    asking = stream if same_stream else lab.stream(owner)
-    again = lab.exhaust(int(factor * size), asking)
-    lab.expect(lab.granted(again) * 2 >= lab.granted(blocks), "idle memory serves new requests")
+    again = lab.exhaust(size, stream if same_stream else lab.stream(owner))
+    granted = lab.granted(again)
+    expect_served(lab, granted * 2 >= lab.granted(blocks), slabs, size, granted)
     # These blocks came by the path that frees the cache and tries again, which little else takes.
     lab.expect(lab.current_device() == current, "making room keeps the current device")
     lab.expect(lab.misaligned() == 0, "every block is aligned")
@@ -141,12 +150,13 @@ def test_another_threads_idle_memory_is_used_before_refusing(lab):
     stream = lab.stream(0)
     _, blocks, size = fill_the_card(lab, stream)
     size *= 1 if lab.offers("keeps_memory") else 4
+    slabs = lab.arena_slabs(blocks)
     lab.switch_thread(1)
     lab.free(blocks)
     lab.switch_thread(0)
     lab.synchronize()
-    again = lab.allocate(size, stream, may_refuse=True)
-    lab.expect(lab.granted(again) == size, "idle memory serves new requests")
+    granted = lab.granted(lab.allocate(size, stream, may_refuse=True))
+    expect_served(lab, granted == size, slabs, size, granted)
 
 
 @pytest.mark.only(platform="linux")

@@ -47,6 +47,15 @@ def test_a_small_arena_is_put_through_an_oom_of_its_own_size(judge):
     assert judge("variants:SmallArena", *tests).outcomes == {"passed"}
 
 
+@pytest.mark.parametrize(
+    ("target", "outcome"), [("SteppingArena", "not-run"), ("UnmergingArena", "failed")]
+)
+def test_an_undeclared_arena_owes_only_what_its_slabs_hold(judge, target, outcome):
+    tests = ("test_idle_memory_is_used_before_refusing[larger]", "test_another_threads_idle*")
+    run = judge(f"variants:{target}", *tests)
+    assert [case["outcome"] for case in run.cases] == [outcome] * 2, run.output
+
+
 def test_no_case_inherits_what_another_left(judge):
     run = judge("variants:Greedy", "test_a_block*", "test_blocks_a*", "test_every_short_sequence")
     assert len(run.cases) > 4

@@ -3,7 +3,7 @@
 import itertools
 
 from designs import arenas, on_demand
-from designs.allocator import Allocator, Closes, GiB, MiB
+from designs.allocator import Allocator, Closes, GiB, MiB, round_up
 
 
 class LeakingHeap(arenas.FixedHeap):
@@ -65,6 +65,33 @@ class ShyHeap(arenas.GrowingHeap):
 
 class ShyArena(Allocator):
     heap_class = ShyHeap
+
+
+class SteppingHeap(arenas.ArenaHeap):
+    """Sound: it grows by regions that hold two of an OOM test's blocks, and keeps them."""
+
+    step_bytes = 256 * MiB
+
+    def grow(self, size_bytes):
+        self.add_region(round_up(size_bytes, self.step_bytes))
+
+
+class SteppingArena(Allocator):
+    heap_class = SteppingHeap
+
+
+class UnmergingHeap(SteppingHeap):
+    """Its regions could hold larger blocks, if it joined the freed ones."""
+
+    step_bytes = GiB
+
+    def reclaim(self, block):
+        self.holes.walls = {block.address, block.address + block.size_bytes}
+        super().reclaim(block)
+
+
+class UnmergingArena(Allocator):
+    heap_class = UnmergingHeap
 
 
 class Greedy(Allocator):

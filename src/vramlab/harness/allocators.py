@@ -79,6 +79,12 @@ class AllocatorLab(Lab, AllocatorSteps):
             return self.driver.allocation_around(block.address or 0)
         return range(0)
 
+    def arena_slabs(self, blocks: Sequence[Block]) -> set[range]:
+        """The slabs of these live blocks, if the target has no trim and some blocks share one."""
+        slabs = {self.slab_of(block) for block in blocks}
+        is_like_an_arena = not self.offers("trim") and all(slabs) and len(slabs) < len(blocks)
+        return slabs if is_like_an_arena else set()
+
     def allocate_most_of_the_card(self, stream: Stream) -> Block:
         """A target that rounds up, or has a capacity, may refuse."""
         size_bytes = self.driver.memory_info(stream.device).free_bytes * 7 // 8
