@@ -38,15 +38,17 @@ def test_diffusers_reads_too_early_only_where_it_copies_on_a_stream_of_its_own(r
     test = "test_every_layer_finds_its_weight[side-stream]"
     run = run_suite(*ONE_CELL, *targets("diffusers"), "--test", test)
     assert run.status == 0, run.output
-    found = [
-        (case["cell"]["current_device"], case["cell"]["async"], case["outcome"])
-        for case in run.cases
-    ]
-    assert {each for each in found if each[2] != "unsupported"} == {
-        ("owner", True, "known-failure"),
-        ("owner", False, "passed"),
-        ("other", True, "passed"),
-        ("other", False, "passed"),
+    axes = ("current_device", "pinned", "async")
+    assert {tuple(case["cell"][axis] for axis in axes): case["outcome"] for case in run.cases} == {
+        ("owner", True, True): "known-failure",
+        ("other", True, True): "passed",
+        ("owner", False, False): "passed",
+        ("other", False, False): "passed",
+        # It pins when it has a stream, and only then.
+        ("owner", True, False): "not-run",
+        ("other", True, False): "not-run",
+        ("owner", False, True): "unsupported",
+        ("other", False, True): "unsupported",
     }
 
 
