@@ -100,11 +100,11 @@ def check(run_suite, library, members_of):
     return check
 
 
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("design", DESIGNS[::3])
 def test_a_sound_design_passes(check, design):
-    """The stress tests cost as much as all the rest, so only every fifth design has them here."""
+    """A sample of the slow test below. The stress tests cost as much as all the rest."""
     index = DESIGNS.index(design)
-    check(design, CELLS[index % 2], *(("-k", "not stress") if index % 5 != 2 else ()))
+    check(design, CELLS[index % 2], *(("-k", "not stress") if index % 4 != 2 else ()))
 
 
 @pytest.mark.slow
