@@ -1,7 +1,7 @@
 // Plain device memory. Large blocks cost whole granules; small ones share them.
 #include "arena.h"
 #include "blocks.h"
-#include "books.h"
+#include "granules.h"
 #include "history.h"
 #include "injection.h"
 #include "pool.h"
@@ -19,19 +19,6 @@ struct SharedGranules {
   Space space[VRAMLAB_MAX_DEVICES];
   std::set<Address> granules;
 };
-
-Status take_granules(Address* address, int device, uint64_t size_bytes) {
-  const uint64_t cost = round_up(size_bytes, kGranuleBytes);
-  VRAMLAB_TRY(charge_device(device, cost));
-  const Status status = device_arena().take(address, cost);
-  if (status) refund_device(device, cost);
-  return status;
-}
-
-void give_granules(Range range, int device) {
-  device_arena().give(range);
-  refund_device(device, round_up(range.size(), kGranuleBytes));
-}
 
 Status take_shared(Address* address, int device, uint64_t size_bytes) {
   FreeList& space = state<SharedGranules>().space[device];

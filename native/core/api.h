@@ -27,6 +27,7 @@ struct Card {
 // Devices and contexts
 
 Status initialize(Vendor vendor, unsigned flags);
+int driver_version(Vendor vendor);
 Status device_count(int* count);
 Status describe_device(int device, Card* card);
 Status device_name(char* name, int capacity, int device);
@@ -165,7 +166,8 @@ struct ProcessList {
   Process entries[3];
 };
 
-int smi_count(Vendor vendor);  // 0 unless the machine has this vendor
+int smi_count(Vendor vendor);  // 0 unless the machine has this vendor, and SMI
+const char* smi_driver_version();
 bool smi_card(int index, Card* card);
 uint64_t smi_used_bytes(int index);
 ProcessList smi_processes(int index);

@@ -3,6 +3,7 @@
 #include "arena.h"
 #include "books.h"
 #include "check/checking.h"
+#include "granules.h"
 #include "history.h"
 
 namespace vramlab {
@@ -87,8 +88,9 @@ void remember_free(Range range, SharedOrigin origin) {
 }
 
 void report_stale_access(const Origin& origin, Range range) {
-  // Pools and shared granules keep freed memory mapped, so there the damage is silent.
-  const bool faults = device_arena().owns(range.begin) && !is_in_shared_granule(range.begin);
+  // Pools, chunks and shared granules keep freed memory mapped, so there the damage is silent.
+  const bool faults = device_arena().owns(range.begin) && !is_in_shared_granule(range.begin) &&
+                      !is_in_chunk(range.begin);
   const Block* live = live_block_at(range.begin);
   const bool overruns = live && live->kind != Block::Kind::mapped && live->range.end < range.end;
   const PastFree* past = overruns ? nullptr : latest_free_of(range);

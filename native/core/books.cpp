@@ -19,7 +19,14 @@ struct Books {
 };
 
 uint64_t held_on_device(int device) {
-  return ledger().device_bytes[device] + ledger().contexts[device] * machine().context_bytes;
+  const vramlab_ledger& held = ledger();
+  return held.device_bytes[device] + held.chunk_spare_bytes[device] + held.stream_bytes[device] +
+         held.contexts[device] * machine().context_bytes;
+}
+
+void add_device_bytes(int device, uint64_t size_bytes) {
+  const uint64_t held = ledger().device_bytes[device] += size_bytes;
+  ledger().peak_device_bytes[device] = std::max(ledger().peak_device_bytes[device], held);
 }
 
 int device_of_card(int card) {
@@ -50,6 +57,14 @@ uint64_t neighbour_wants(int card) {
 uint64_t neighbour_holds(int card) {
   const uint64_t room = machine().memory_bytes - (is_wddm() ? 0 : resident_on_card(card));
   return std::min(neighbour_wants(card), room);
+}
+
+// The card whose figure SMI shows for the neighbour in this card's list, or -1.
+int neighbour_listed_as(int card) {
+  const unsigned own_cards = machine().neighbour_cards;
+  if (!own_cards || machine().neighbour_listed == Listed::nowhere) return -1;
+  if (own_cards & bit(card)) return card;
+  return machine().neighbour_listed == Listed::everywhere ? __builtin_ctz(own_cards) : -1;
 }
 
 uint64_t others_hold(int card) { return neighbour_holds(card) + unreported_bytes(); }
@@ -99,18 +114,43 @@ vramlab_ledger complete_ledger() {
 
 Status charge_device(int device, uint64_t size_bytes) {
   if (!has_room(device, size_bytes)) return kOutOfMemory;
-  const uint64_t held = ledger().device_bytes[device] += size_bytes;
-  ledger().peak_device_bytes[device] = std::max(ledger().peak_device_bytes[device], held);
+  add_device_bytes(device, size_bytes);
   return kSuccess;
 }
 
 void refund_device(int device, uint64_t size_bytes) { ledger().device_bytes[device] -= size_bytes; }
+
+Status charge_chunk(int device) {
+  if (!has_room(device, machine().chunk_bytes)) return kOutOfMemory;
+  ledger().chunk_spare_bytes[device] += machine().chunk_bytes;
+  return kSuccess;
+}
+
+void refund_chunk(int device) { ledger().chunk_spare_bytes[device] -= machine().chunk_bytes; }
+
+void charge_from_chunk(int device, uint64_t size_bytes) {
+  ledger().chunk_spare_bytes[device] -= size_bytes;
+  add_device_bytes(device, size_bytes);
+}
+
+void refund_to_chunk(int device, uint64_t size_bytes) {
+  refund_device(device, size_bytes);
+  ledger().chunk_spare_bytes[device] += size_bytes;
+}
 
 Status charge_context(int device) {
   if (!has_room(device, machine().context_bytes)) return kOutOfMemory;
   ++ledger().contexts[device];
   return kSuccess;
 }
+
+Status charge_stream(int device) {
+  if (machine().stream_bytes && !has_room(device, machine().stream_bytes)) return kOutOfMemory;
+  ledger().stream_bytes[device] += machine().stream_bytes;
+  return kSuccess;
+}
+
+void refund_stream(int device) { ledger().stream_bytes[device] -= machine().stream_bytes; }
 
 Status charge_pinned(uint64_t size_bytes) {
   // Linux pins as much as it has. A fixed figure keeps results the same on every host.
@@ -135,7 +175,7 @@ uint64_t read_free_bytes(int device) {
 
 int api::smi_count(Vendor vendor) {
   const Lock lock;
-  return machine().vendor == vendor ? machine().cards : 0;
+  return machine().vendor == vendor && machine().smi ? machine().cards : 0;
 }
 
 bool api::smi_card(int index, Card* card) {
@@ -159,8 +199,8 @@ api::ProcessList api::smi_processes(int index) {
   if (machine().display_cards & bit(card)) {
     list.entries[list.count++] = {kDisplayServerPid, "Xorg", 0, true};
   }
-  if (machine().neighbour_cards & bit(card)) {
-    list.entries[list.count++] = {kNeighbourPid, "neighbour", neighbour_holds(card), false};
+  if (const int listed = neighbour_listed_as(card); listed >= 0) {
+    list.entries[list.count++] = {kNeighbourPid, "neighbour", neighbour_holds(listed), false};
   }
   if (device >= 0 && (ledger().contexts[device] || ledger().device_bytes[device])) {
     const unsigned pid = getpid();

@@ -11,7 +11,14 @@ vramlab_ledger complete_ledger();  // with the fields that are derived
 
 Status charge_device(int device, uint64_t size_bytes);
 void refund_device(int device, uint64_t size_bytes);
+// A chunk is charged whole, as spare bytes, which blocks then take and give back.
+Status charge_chunk(int device);
+void refund_chunk(int device);
+void charge_from_chunk(int device, uint64_t size_bytes);
+void refund_to_chunk(int device, uint64_t size_bytes);
 Status charge_context(int device);
+Status charge_stream(int device);
+void refund_stream(int device);
 Status charge_pinned(uint64_t size_bytes);
 void refund_pinned(uint64_t size_bytes);
 

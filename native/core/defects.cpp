@@ -94,9 +94,13 @@ void return_covered_memory() {
   return_kept_if([](Range kept) { return is_unreadable(kept.begin); });
 }
 
-void after_failed_pool_allocation(int device) {
-  if (!has_defect(Defect::failed_async_keeps_memory)) return;
-  charge_device(device, round_down(free_bytes_on(device), kGranuleBytes));
+void after_failed_pool_allocation(Pool& pool) {
+  const uint64_t gathered = round_down(free_bytes_on(pool.device), kGranuleBytes);
+  if (has_defect(Defect::failed_async_keeps_memory)) {
+    charge_device(pool.device, gathered);
+  } else if (has_defect(Defect::refused_async_fills_pool)) {
+    grow_pool(pool, std::min(gathered, pool.max_bytes - pool.reserved_bytes));
+  }
 }
 
 uint64_t unreported_bytes() {

@@ -2,7 +2,7 @@
 // source, in docs/virtual-gpus.md. Everything here does nothing while its switch is off.
 #pragma once
 
-#include "blocks.h"
+#include "pool.h"
 
 namespace vramlab {
 
@@ -19,6 +19,7 @@ enum class Defect {
   free_memory_overstated,
   second_gpu_breaks_pinned_copies,
   wide_unmap_breaks_address_free,
+  refused_async_fills_pool,
 };
 
 inline bool has_defect(Defect defect) { return machine().defects & bit(static_cast<int>(defect)); }
@@ -31,7 +32,7 @@ bool keeps_released_memory(int device, uint64_t size_bytes, Address address);
 void return_kept_memory(Range range);
 // The same, for addresses that the program has covered with a mapping of its own.
 void return_covered_memory();
-void after_failed_pool_allocation(int device);
+void after_failed_pool_allocation(Pool& pool);
 // What a graphics client holds on each card without the driver's figure showing it.
 uint64_t unreported_bytes();
 

@@ -4,6 +4,18 @@
 
 namespace vramlab {
 
+int api::driver_version(Vendor vendor) {
+  const Lock lock;
+  if (machine().vendor == vendor && machine().driver_version) return machine().driver_version;
+  return vendor == Vendor::rocm ? 70'100'000 : 13'000;  // 7.1 and 13.0
+}
+
+const char* api::smi_driver_version() {
+  const Lock lock;
+  if (!machine().smi_driver_version.empty()) return machine().smi_driver_version.c_str();
+  return is_rocm() ? "7.1.0" : "580.0.0";
+}
+
 Status api::device_count(int* count) {
   const Lock lock;
   const Status status = check_initialized();

@@ -75,6 +75,7 @@ Status api::event_record(Handle handle, Handle stream_handle, unsigned flags) {
   if (flags > 1) return kInvalidValue;
   if (event->context != stream->context) return kInvalidHandle;
   apply_implicit_waits(*stream);
+  if (!in_the_way_of(*stream).has_run()) enqueue(*stream, Work());
   event->point = stream->end();
   event->clock = stream->clock;
   event->is_modelled = time_is_modelled();

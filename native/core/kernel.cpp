@@ -37,13 +37,14 @@ int vramlab_kernel(void* handle, const char* name, const vramlab_range* ranges, 
   Stream* stream;
   VRAMLAB_TRY(find_stream(reinterpret_cast<Handle>(handle), &stream));
   apply_implicit_waits(*stream);
-  const Point predecessors = stream->end();
+  const Point predecessors = stream->end(), in_the_way = in_the_way_of(*stream);
   const Point point = enqueue(*stream, Work());
   if (!name) name = "kernel";
   if (!count || !(ranges[0].access & VRAMLAB_RESULT)) model_kernel(*stream, name);
   const SharedOrigin origin = origin_on(*stream, name, site);
   for (size_t index = 0; index < count; ++index) declare_range(ranges[index], point, origin);
   VRAMLAB_TRY(run(predecessors));
+  VRAMLAB_TRY(run(in_the_way));
   spoil_noted_writes();
   for (size_t index = 0; index < count; ++index) {
     const vramlab_range& range = ranges[index];

@@ -41,6 +41,12 @@ Machine parse_machine(const std::string& config) {
   parsed.host_backing_bytes = number("host_backing");
   parsed.link_bandwidth = number("link_bandwidth");
   parsed.pageable_bandwidth = number("pageable_bandwidth");
+  parsed.chunk_bytes = number("chunk");
+  parsed.stream_bytes = number("stream_cost");
+  parsed.hardware_queues = number("hardware_queues");
+  parsed.driver_version = number("driver_version");
+  parsed.smi_driver_version = text("smi_driver_version");
+  parsed.smi = text("smi") != "0";
   parsed.peer_access = number("peer_access");
   parsed.vmm = number("vmm");
   parsed.pools = number("pools");
@@ -50,6 +56,8 @@ Machine parse_machine(const std::string& config) {
   parsed.neighbour_bytes = number("neighbour_memory");
   parsed.neighbour_wander_bytes = number("neighbour_wander");
   parsed.neighbour_growth_bytes = number("neighbour_growth");
+  if (text("neighbour_listed") == "nowhere") parsed.neighbour_listed = Listed::nowhere;
+  if (text("neighbour_listed") == "everywhere") parsed.neighbour_listed = Listed::everywhere;
   const bool is_usable = number("devices") <= VRAMLAB_MAX_DEVICES && parsed.granularity_bytes &&
                          parsed.architecture.size() >= 5;
   parsed.cards = is_usable ? number("devices") : 0;

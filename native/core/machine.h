@@ -7,6 +7,8 @@
 
 namespace vramlab {
 
+enum class Listed { own_cards, nowhere, everywhere };
+
 struct Machine {
   api::Vendor vendor;
   api::Platform platform;
@@ -16,9 +18,14 @@ struct Machine {
   uint64_t memory_bytes, context_bytes, granularity_bytes, pinned_limit_bytes, spill_bytes;
   uint64_t host_backing_bytes;                  // 0 for no limit
   uint64_t link_bandwidth, pageable_bandwidth;  // bytes a second
-  bool peer_access, vmm, pools;
+  uint64_t chunk_bytes, stream_bytes;
+  unsigned hardware_queues;  // 0 for one to each stream
+  int driver_version;        // 0, or empty, for the version that the stand-ins follow
+  std::string smi_driver_version;
+  bool peer_access, vmm, pools, smi;
   unsigned display_cards, neighbour_cards, defects;  // bit masks
   uint64_t neighbour_bytes, neighbour_wander_bytes, neighbour_growth_bytes;
+  Listed neighbour_listed;
 };
 
 const Machine& machine();

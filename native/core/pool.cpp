@@ -73,12 +73,7 @@ Status make_room(Pool& pool, uint64_t cost, const Stream& stream) {
     const bool fits =
         generous <= free_bytes_on(pool.device) && pool.reserved_bytes + generous <= pool.max_bytes;
     if (!is_rocm() && fits) growth = generous;
-    pool.is_growing = true;
-    const Status status = charge_device(pool.device, growth);
-    pool.is_growing = false;
-    VRAMLAB_TRY(status);
-    pool.reserved_bytes += growth;
-    pool.peak_reserved_bytes = std::max(pool.peak_reserved_bytes, pool.reserved_bytes);
+    VRAMLAB_TRY(grow_pool(pool, growth));
   }
   auto lender = lenders.begin();
   for (FreedBlock& freed : pool.freed) {
@@ -119,6 +114,16 @@ Status take_pooled(Address* address, Pool& pool, uint64_t size_bytes, Stream& st
 }
 
 }  // namespace
+
+Status grow_pool(Pool& pool, uint64_t growth_bytes) {
+  pool.is_growing = true;
+  const Status status = charge_device(pool.device, growth_bytes);
+  pool.is_growing = false;
+  VRAMLAB_TRY(status);
+  pool.reserved_bytes += growth_bytes;
+  pool.peak_reserved_bytes = std::max(pool.peak_reserved_bytes, pool.reserved_bytes);
+  return kSuccess;
+}
 
 void trim_pool(Pool& pool, uint64_t keep_bytes) {
   collect_freed(pool, false);
@@ -182,7 +187,7 @@ Status api::pool_allocate(Address* address, size_t size_bytes, const Handle* poo
   apply_implicit_waits(*stream);
   const uint64_t reserved_before = pool->reserved_bytes;
   const Status status = take_pooled(address, *pool, size_bytes, *stream);
-  if (status == kOutOfMemory) after_failed_pool_allocation(pool->device);
+  if (status == kOutOfMemory) after_failed_pool_allocation(*pool);
   VRAMLAB_TRY(status);
   pool->used_bytes += pooled_cost(size_bytes);
   pool->peak_used_bytes = std::max(pool->peak_used_bytes, pool->used_bytes);

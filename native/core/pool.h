@@ -37,6 +37,7 @@ struct Pool {
 // pool.cpp: blocks
 
 Status free_pooled_block(Block& block, Stream* stream, const Site& site);
+Status grow_pool(Pool& pool, uint64_t growth_bytes);
 void trim_pool(Pool& pool, uint64_t keep_bytes);
 void apply_release_thresholds();
 void release_idle_pool_memory(int device);

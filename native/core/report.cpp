@@ -87,6 +87,8 @@ std::string report_ledger(Report report) {
   total("address_ranges", books.address_ranges);
   total("streams", books.streams);
   total("events", books.events);
+  per_device("chunk_spare_bytes", books.chunk_spare_bytes);
+  per_device("stream_bytes", books.stream_bytes);
   return report.finish('{', '}');
 }
 

@@ -27,7 +27,8 @@ bool advance(Point point, Need need) {
   while (!point.has_run()) {
     Stream& stream = *point.stream;
     Work& work = stream.queue.front();
-    if (stream.is_in_callback || !advance(work.after, need)) return false;
+    if (stream.is_in_callback || !advance(work.after, need) || !advance(work.behind, need))
+      return false;
     if (need == Need::polling && work.hold_rounds > 0) {
       --work.hold_rounds;
       return false;
@@ -44,7 +45,9 @@ bool advance(Point point, Need need) {
 
 Point append(Stream& stream, Work work) {
   if (stream.queue.size() >= kQueueLimit) try_run({&stream, stream.queue[kQueueLimit / 2].tick});
+  work.behind = in_the_way_of(stream);
   work.tick = stream.queued = ++last_tick;
+  if (stream.hardware_queue) stream.hardware_queue->last = stream.end();
   stream.queue.push_back(std::move(work));
   stream.clock.add(stream.end());
   return stream.end();

@@ -50,7 +50,11 @@ Stream* recycle_stream() {
 
 // Work that is still queued stays queued.
 void close_stream(Stream& stream) {
-  ledger().streams -= stream.role == Stream::Role::created;
+  if (stream.role == Stream::Role::created) {
+    --ledger().streams;
+    refund_stream(stream.context->device);
+  }
+  leave_hardware_queue(stream);
   state<Streams>().open.erase(stream.handle);
   state<Streams>().closed.push_back(&stream);
   stream.handle = 0;
@@ -102,6 +106,7 @@ Stream& open_stream(Context& context, Stream::Role role, unsigned flags, int pri
   stream->role = role;
   stream->flags = flags;
   stream->priority = std::min(std::max(priority, greatest_priority()), least_priority());
+  join_hardware_queue(*stream);
   state<Streams>().open[stream->handle] = stream;
   if (role != Stream::Role::legacy && !(flags & kStreamNonBlocking)) {
     context.blocking_streams.push_back(stream);
@@ -133,6 +138,7 @@ Status api::stream_create(Handle* handle, unsigned flags, int priority) {
   Context* context;
   VRAMLAB_TRY(current_context(&context));
   if (!handle || flags > kStreamNonBlocking) return kInvalidValue;
+  VRAMLAB_TRY(charge_stream(context->device));
   return store(handle, open_stream(*context, Stream::Role::created, flags, priority).handle);
 }
 

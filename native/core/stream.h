@@ -59,9 +59,17 @@ struct Callback {
 struct Work {
   Tick tick = 0;
   Point after;
+  Point behind;              // in the hardware queue
   unsigned hold_rounds = 0;  // how many rounds of polling it outlasts
   std::unique_ptr<Task> task;
   Callback callback;
+};
+
+// Streams that share one run their work in the order queued. That holds work up, but is no order
+// that a program may rely on, so it never enters a clock.
+struct HardwareQueue {
+  unsigned streams = 0;
+  Point last;
 };
 
 // Never deleted, so points stay valid. Once closed and seen by the host, it is reused.
@@ -73,6 +81,7 @@ struct Stream {
   Role role = Role::created;
   unsigned flags = 0;
   int priority = 0;
+  HardwareQueue* hardware_queue = nullptr;  // none unless the machine limits them
 
   std::deque<Work> queue;
   Clock clock;  // all that the next work will follow
@@ -116,6 +125,13 @@ void order_host_after(const Clock& clock);
 Status poll(Point point, const Clock& clock);
 Status synchronize(Clock clock);
 Status synchronize_device(int device, const Context* only = nullptr);
+
+// queues.cpp
+
+void join_hardware_queue(Stream& stream);
+void leave_hardware_queue(Stream& stream);
+// Another stream's work that the next work on this one cannot overtake.
+Point in_the_way_of(const Stream& stream);
 
 // callbacks.cpp
 

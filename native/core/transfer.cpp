@@ -90,7 +90,8 @@ Status queue_copy(Stream& stream, const Region& to, const Region& from, api::For
   std::shared_ptr<SourceWatch> watch;
   apply_implicit_waits(stream);
   if (!blocks_host && from.space == Space::pageable) {
-    if (staged_bytes() + from.extent().size() > kStagingLimit && try_run(stream.end())) {
+    if (staged_bytes() + from.extent().size() > kStagingLimit && try_run(stream.end()) &&
+        try_run(in_the_way_of(stream))) {
       task->run();
       task.reset();
     } else {

@@ -5,7 +5,6 @@
 
 namespace vramlab::cuda {
 
-constexpr int kDriverVersion = 13000;
 constexpr int kMemoryArray = 3;
 constexpr int kAttributeLimit = 148;  // CUDA 13.0's CU_DEVICE_ATTRIBUTE_MAX
 constexpr uint64_t kWantPerThreadStream = 2;

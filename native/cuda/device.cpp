@@ -27,7 +27,7 @@ static Status context_create_with(Handle* context, const void* const* options, u
 // One call to a line, as a table.
 // clang-format off
 CU(cuInit, (unsigned flags), initialize(Vendor::cuda, flags))
-CU(cuDriverGetVersion, (int* version), give(version, cuda::kDriverVersion))
+CU(cuDriverGetVersion, (int* version), give(version, driver_version(Vendor::cuda)))
 CU(cuDeviceGetCount, (int* count), device_count(count))
 CU(cuDeviceGet, (int* device, int ordinal), device_get(device, ordinal))
 CU(cuDeviceGetName, (char* name, int size, int device), device_name(name, size, device))

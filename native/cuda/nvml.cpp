@@ -42,6 +42,14 @@ Result answer_text(char* out, unsigned capacity, const char* text) {
   return kOk;
 }
 
+int cuda_version() { return api::driver_version(api::Vendor::cuda); }
+
+Result library_version(char* out, unsigned capacity) {
+  char text[80];
+  snprintf(text, sizeof text, "%d.%s", cuda_version() / 1000, api::smi_driver_version());
+  return answer_text(out, capacity, text);
+}
+
 Result find_card(Handle device, Card* card) {
   if (!is_open()) return kUninitialized;
   return device <= INT32_MAX && api::smi_card(int(device) - 1, card) ? kOk : kInvalidArgument;
@@ -170,10 +178,11 @@ NVML(nvmlInit, (), open_library())
 NVML(nvmlInit_v2, (), open_library())
 NVML(nvmlInitWithFlags, (unsigned), open_library())
 NVML(nvmlShutdown, (), close_library())
-NVML(nvmlSystemGetDriverVersion, (char* out, unsigned size), answer_text(out, size, "580.0.0"))
-NVML(nvmlSystemGetNVMLVersion, (char* out, unsigned size), answer_text(out, size, "13.580.0.0"))
-NVML(nvmlSystemGetCudaDriverVersion, (int* out), answer(out, cuda::kDriverVersion))
-NVML(nvmlSystemGetCudaDriverVersion_v2, (int* out), answer(out, cuda::kDriverVersion))
+NVML(nvmlSystemGetDriverVersion, (char* out, unsigned size),
+     answer_text(out, size, api::smi_driver_version()))
+NVML(nvmlSystemGetNVMLVersion, (char* out, unsigned size), library_version(out, size))
+NVML(nvmlSystemGetCudaDriverVersion, (int* out), answer(out, cuda_version()))
+NVML(nvmlSystemGetCudaDriverVersion_v2, (int* out), answer(out, cuda_version()))
 NVML(nvmlDeviceGetCount, (int* out), answer(out, api::smi_count(api::Vendor::cuda)))
 NVML(nvmlDeviceGetCount_v2, (int* out), answer(out, api::smi_count(api::Vendor::cuda)))
 NVML(nvmlDeviceGetHandleByIndex, (unsigned index, Handle* out), by_index(index, out))

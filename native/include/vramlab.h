@@ -33,6 +33,9 @@ typedef struct {
   uint64_t address_ranges;
   uint64_t streams; /* created by the program: default streams do not count */
   uint64_t events;
+  /* The card counts these as used, besides device_bytes. */
+  uint64_t chunk_spare_bytes[VRAMLAB_MAX_DEVICES]; /* the parts of chunks that no block has */
+  uint64_t stream_bytes[VRAMLAB_MAX_DEVICES];
 } vramlab_ledger;
 
 /* Gives 100 (no device) if this process has no virtual machine. */

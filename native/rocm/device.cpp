@@ -79,8 +79,8 @@ static Status set_current_flags(unsigned flags) {
 // One call to a line, as a table.
 // clang-format off
 HIP(hipInit, (unsigned flags), initialize(Vendor::rocm, flags))
-HIP(hipRuntimeGetVersion, (int* version), give(version, hip::kRuntimeVersion))
-HIP(hipDriverGetVersion, (int* version), give(version, hip::kRuntimeVersion))
+HIP(hipRuntimeGetVersion, (int* version), give(version, driver_version(Vendor::rocm)))
+HIP(hipDriverGetVersion, (int* version), give(version, driver_version(Vendor::rocm)))
 HIP(hipGetDeviceCount, (int* count), device_count(count))
 HIP(hipGetDevice, (int* device), context_device(device, 0))
 HIP(hipSetDevice, (int device), set_device(device))

@@ -5,7 +5,6 @@
 
 namespace vramlab::hip {
 
-constexpr int kRuntimeVersion = 70'100'000;  // 7.1
 constexpr int kCopyDefault = 4;
 constexpr int kCopyOnDeviceWithoutKernels = 1024;
 constexpr int kLastSharedAttribute = 91;

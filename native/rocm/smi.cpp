@@ -89,6 +89,12 @@ AsicInfo asic_of(const Card& card) {
   return info;
 }
 
+DriverInfo driver_info() {
+  DriverInfo info{"", "N/A", "vramlab"};
+  snprintf(info.driver_version, sizeof info.driver_version, "%s", api::smi_driver_version());
+  return info;
+}
+
 uint32_t in_mib(uint64_t size_bytes) { return size_bytes >> 20; }
 
 Result list_processes(Handle device, uint32_t* count, ProcessInfo* out) {
@@ -149,8 +155,7 @@ SMI_CARD(amdsmi_get_gpu_device_uuid, (Handle device, unsigned* size, char* out),
 SMI_CARD(amdsmi_get_gpu_enumeration_info, (Handle device, EnumerationInfo* out),
          answer(out, enumeration_of(device, card)))
 SMI_CARD(amdsmi_get_gpu_asic_info, (Handle device, AsicInfo* out), answer(out, asic_of(card)))
-SMI_CARD(amdsmi_get_gpu_driver_info, (Handle device, DriverInfo* out),
-         answer(out, {"7.1.0", "N/A", "vramlab"}))
+SMI_CARD(amdsmi_get_gpu_driver_info, (Handle device, DriverInfo* out), answer(out, driver_info()))
 SMI_CARD(amdsmi_get_gpu_memory_total, (Handle device, int type, uint64_t* out),
          type > kMemoryVisibleVram ? kUnsupported : answer(out, card.memory_bytes))
 SMI_CARD(amdsmi_get_gpu_memory_usage, (Handle device, int type, uint64_t* out),

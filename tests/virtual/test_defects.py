@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from vramlab.errors import UsageError
-from vramlab.virtual.machines import DEFECTS, Machine, load_machine
+from vramlab.virtual.machines import Defect, Machine, load_machine
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,9 +44,9 @@ def test_a_mistake_is_named(load, text, problem):
 def test_the_driver_and_the_manual_list_the_same_defects():
     header = (ROOT / "native/core/defects.h").read_text()
     members = re.findall(r"\w+", header.partition("enum class Defect {")[2].partition("}")[0])
-    assert tuple(member.replace("_", "-") for member in members) == DEFECTS
+    assert tuple(member.replace("_", "-") for member in members) == get_args(Defect)
     manual = (ROOT / "docs/virtual-gpus.md").read_text()
-    assert [defect for defect in DEFECTS if f"| `{defect}` |" not in manual] == []
+    assert [defect for defect in get_args(Defect) if f"| `{defect}` |" not in manual] == []
 
 
 def test_covering_an_unmapped_range_gets_its_memory_back(load, run_script, tmp_path):

@@ -19,7 +19,7 @@ class Ledger:
     """What this process holds. Tuples have one entry for each visible device."""
 
     device_bytes: tuple[int, ...]
-    """Includes what has spilled; excludes contexts and the neighbour."""
+    """Includes what has spilled; excludes contexts, streams, spare chunks and the neighbour."""
     peak_device_bytes: tuple[int, ...]
     spilled_bytes: tuple[int, ...]
     contexts: tuple[int, ...]
@@ -32,6 +32,9 @@ class Ledger:
     address_ranges: int
     streams: int
     events: int
+    chunk_spare_bytes: tuple[int, ...]
+    """The parts of chunks that no block has, which the card counts as used."""
+    stream_bytes: tuple[int, ...]
 
 
 @dataclass(frozen=True)

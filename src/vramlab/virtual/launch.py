@@ -191,6 +191,12 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) ->
         "memory": memory_bytes,
         "context_cost": context_bytes,
         "granularity": machine.granularity,
+        "chunk": machine.chunk or 0,
+        "stream_cost": machine.stream_cost or 0,
+        "hardware_queues": machine.hardware_queues or 0,
+        "driver_version": machine.driver_version_number,
+        "smi": int(machine.smi),
+        "smi_driver_version": machine.smi_driver_version or "",
         "peer_access": int(machine.peer_access),
         "vmm": int(machine.vmm),
         "pools": int(machine.pools),
@@ -207,6 +213,7 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) ->
         fields["neighbour_memory"] = machine.neighbour.memory
         fields["neighbour_wander"] = machine.neighbour.wander
         fields["neighbour_growth"] = machine.neighbour.growth
+        fields["neighbour_listed"] = machine.neighbour.listed
     return ";".join(f"{key}={quote(str(value), safe='')}" for key, value in fields.items())
 
 

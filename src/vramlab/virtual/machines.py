@@ -1,10 +1,11 @@
 """Machine profiles: what a virtual GPU looks like."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from vramlab.errors import UsageError, unknown_word
 from vramlab.paths import shipped
@@ -14,7 +15,7 @@ from vramlab.userfiles import Size, UserModel, load_file
 CardIndex = Annotated[int, Field(ge=0, le=7)]
 Amount = Annotated[Size, Field(ge=0, le=TiB)]
 Label = Annotated[str, Field(min_length=1, max_length=80)]
-Defect = Literal[
+ReportedDefect = Literal[
     "unmap-keeps-memory",
     "release-leaks",
     "failed-async-keeps-memory",
@@ -27,8 +28,19 @@ Defect = Literal[
     "second-gpu-breaks-pinned-copies",
     "wide-unmap-breaks-address-free",
 ]
-DEFECTS: tuple[Defect, ...] = get_args(Defect)
-"""In the order of native/core/defects.h. docs/virtual-gpus.md gives each one's source."""
+Defect = Literal[ReportedDefect, "refused-async-fills-pool"]
+"""In the order of native/core/defects.h."""
+DEFECTS: tuple[Defect, ...] = get_args(ReportedDefect)
+"""Those that real drivers are known to have. docs/virtual-gpus.md gives each one's source."""
+
+_VERSION_FORMS = {
+    "cuda": (r"[1-9][0-9]?\.[0-9]{1,2}", "CUDA's version, such as 13.0", (1000, 10)),
+    "rocm": (
+        r"[1-9][0-9]?\.[0-9]{1,2}(\.[0-9]{1,5})?",
+        "HIP's version, such as 7.2.26015",
+        (10_000_000, 100_000, 1),
+    ),
+}
 
 
 class Neighbour(UserModel):
@@ -40,6 +52,8 @@ class Neighbour(UserModel):
     """Each reading adds a repeatable amount between nothing and this."""
     growth: Amount = 0
     """Each reading adds this for good, until the neighbour has half of the card."""
+    listed: Literal["own-cards", "nowhere", "everywhere"] = "own-cards"
+    """Under which cards SMI's process list has it."""
 
 
 def _allow_base(schema: dict[str, Any]) -> None:
@@ -62,6 +76,14 @@ class Machine(UserModel):
     memory: Annotated[Size, Field(ge=16 * MiB, le=TiB)]
     context_cost: Amount = 256 * MiB
     granularity: Annotated[Size, Field(ge=4 * KiB, le=GiB)] = 2 * MiB
+    chunk: Annotated[Size, Field(ge=0, le=GiB)] | None = None
+    """Plain blocks under 4 MiB are cut from chunks of this size; 0 for none."""
+    stream_cost: Amount | None = None
+    hardware_queues: int | None = Field(None, ge=1, le=128)
+    """How many in-order queues a card's streams of one priority share."""
+    driver_version: Label | None = None
+    smi: bool = True
+    smi_driver_version: Annotated[str, Field(min_length=1, max_length=60)] | None = None
     peer_access: bool = False
     vmm: bool = True
     pools: bool = True
@@ -94,6 +116,29 @@ class Machine(UserModel):
             raise ValueError(unknown_word("machine", base, machine_names()))
         return base
 
+    @field_validator("chunk")
+    @classmethod
+    def _holds_whole_granules(cls, chunk: int | None) -> int | None:
+        if chunk and (chunk < 4 * MiB or chunk % (2 * MiB)):
+            raise ValueError("chunk must be 0, or a multiple of 2 MiB from 4 MiB up")
+        return chunk
+
+    @field_validator("driver_version")
+    @classmethod
+    def _is_the_vendors_form(cls, version: str | None, info: ValidationInfo) -> str | None:
+        if version is not None and "vendor" in info.data:
+            pattern, meaning, _ = _VERSION_FORMS[info.data["vendor"]]
+            if not re.fullmatch(pattern, version):
+                raise ValueError(f"driver_version is {meaning}, not {version!r}")
+        return version
+
+    @field_validator("smi_driver_version")
+    @classmethod
+    def _fits_a_c_string(cls, version: str | None) -> str | None:
+        if version is not None and not (version.isascii() and version.isprintable()):
+            raise ValueError("smi_driver_version must be one line of ASCII")
+        return version
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.granularity.bit_count() != 1:
@@ -107,7 +152,14 @@ class Machine(UserModel):
 
     @property
     def defect_mask(self) -> int:
-        return sum(1 << DEFECTS.index(defect) for defect in set(self.defects))
+        return sum(1 << get_args(Defect).index(defect) for defect in set(self.defects))
+
+    @property
+    def driver_version_number(self) -> int:
+        """As the vendor's call gives it, or 0 if the file names none."""
+        parts = self.driver_version.split(".") if self.driver_version else ()
+        *_, weights = _VERSION_FORMS[self.vendor]
+        return sum(int(part) * weight for part, weight in zip(parts, weights, strict=False))
 
 
 def machine_names() -> list[str]:

@@ -1,0 +1,141 @@
+"""A machine file's keys reach the libraries. native/tests/machine_keys.cpp has the core's rules."""
+
+import pytest
+
+from vramlab.errors import UsageError
+from vramlab.virtual.machines import load_machine
+
+BASES = ["h100", "mi300x"]
+
+
+@pytest.fixture
+def machine_file(tmp_path):
+    def write(base, keys):
+        (tmp_path / "mine.yaml").write_text(f"name: mine\nbase: {base}\n{keys}\n")
+        return tmp_path / "mine.yaml"
+
+    return write
+
+
+def test_chunks_streams_and_queues_are_switched_on(machine_file, run_script):
+    pytest.importorskip("hip")
+    source = """
+        from hip import hip
+        from vramlab.virtual.control import Control
+        MiB = 1 << 20
+        before = hip.hipMemGetInfo()[1]
+        block, stream = hip.hipMalloc(100)[1], hip.hipStreamCreateWithFlags(1)[1]
+        assert before - hip.hipMemGetInfo()[1] == 33 * MiB
+        ledger = Control().ledger()
+        assert (ledger.chunk_spare_bytes, ledger.stream_bytes) == ((30 * MiB,), (MiB,))
+        event = hip.hipEventCreate()[1]
+        hip.hipMemsetAsync(block, 0, 100, None)
+        hip.hipEventRecord(event, stream)
+        assert hip.hipEventQuery(event)[0] == hip.hipError_t.hipErrorNotReady
+    """
+    keys = "chunk: 32 MiB\nstream_cost: 1 MiB\nhardware_queues: 1"
+    run_script(source, machine_file("rx9070xt", keys))
+
+
+# Each defines `start`, `version`, `used` and `listed` by the vendor's own package, in PCI order.
+SMI = {
+    "h100": """
+        import pynvml as smi
+        start, version = smi.nvmlInit, smi.nvmlSystemGetDriverVersion
+        def cards():
+            return map(smi.nvmlDeviceGetHandleByIndex, range(smi.nvmlDeviceGetCount()))
+        def used(card):
+            return smi.nvmlDeviceGetMemoryInfo(card).used >> 20
+        def listed(card):
+            return [p.usedGpuMemory >> 20 for p in smi.nvmlDeviceGetComputeRunningProcesses(card)]
+    """,
+    "mi300x": """
+        import amdsmi as smi
+        start, cards = smi.amdsmi_init, smi.amdsmi_get_processor_handles
+        def version():
+            return smi.amdsmi_get_gpu_driver_info(cards()[0])["driver_version"]
+        def used(card):
+            return smi.amdsmi_get_gpu_vram_usage(card)["vram_used"]
+        def listed(card):
+            processes = smi.amdsmi_get_gpu_process_list(card)
+            return [p["memory_usage"]["vram_mem"] >> 20 for p in processes]
+    """,
+}
+
+
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize(
+    ("where", "lists"),
+    [("own-cards", [[], [64]]), ("nowhere", [[], []]), ("everywhere", [[64], [64]])],
+)
+def test_smi_lists_the_neighbour_where_the_file_says(machine_file, run_script, base, where, lists):
+    checks = f"""
+        start()
+        assert [used(card) for card in cards()] == [0, 64]
+        assert [listed(card) for card in cards()] == {lists}
+    """
+    machine = machine_file(base, f"neighbour: {{memory: 64 MiB, listed: {where}}}")
+    run_script(SMI[base] + checks, machine, devices=2)
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_the_driver_works_where_smi_does_not_start(machine_file, run_script, base):
+    checks = """
+        from vramlab import gpu
+        assert gpu.load().memory_info(0).free_bytes
+        try:
+            start()
+        except Exception as error:
+            assert "driver not loaded" in str(error).lower().replace("_", " "), error
+        else:
+            raise AssertionError("it started")
+    """
+    run_script(SMI[base] + checks, machine_file(base, "smi: false"))
+
+
+@pytest.mark.parametrize(("base", "driver"), [("h100", "12.10"), ("mi300x", "7.2.26015")])
+def test_versions_are_the_files(machine_file, run_script, base, driver):
+    checks = f"""
+        from vramlab import gpu
+        start()
+        assert (gpu.load().version(), version()) == ("{driver}", "570.10; a=b")
+    """
+    keys = f"driver_version: {driver}\nsmi_driver_version: 570.10; a=b"
+    run_script(SMI[base] + checks, machine_file(base, keys))
+
+
+@pytest.mark.parametrize("defects", ["refused-async-fills-pool", "[]"])
+def test_what_a_refusal_leaves_in_the_pool_can_be_had_back(machine_file, run_script, defects):
+    pytest.importorskip("cuda.bindings")
+    source = f"""
+        from cuda.bindings import driver as cu
+        cu.cuInit(0)
+        cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0)[1])
+        pool, before = cu.cuDeviceGetDefaultMemPool(0)[1], cu.cuMemGetInfo()[1]
+        for give_back in (lambda: cu.cuMemPoolTrimTo(pool, 0), cu.cuCtxSynchronize):
+            assert cu.cuMemAllocAsync(2 * before, 0)[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            assert cu.cuMemGetInfo()[1] == {"before" if defects == "[]" else 0}
+            give_back()
+            assert cu.cuMemGetInfo()[1] == before
+    """
+    run_script(source, machine_file("h100", f"memory: 1 GiB\ndefects: {defects}"))
+
+
+@pytest.mark.parametrize(
+    ("base", "keys", "problem"),
+    [
+        ("h100", "chunk: 64 MB", "3:8: chunk must be 0, or a multiple of 2 MiB"),
+        ("h100", "chunk: 2 MiB", "3:8: .*from 4 MiB up"),
+        ("h100", "chunk: 2 GiB", "3:8: chunk should be less"),
+        ("h100", "stream_cost: lots", "3:14: .*lots"),
+        ("h100", "hardware_queues: 0", "3:18: hardware_queues should be greater"),
+        ("h100", "neighbour: {memory: 0, listed: nowere}", "did you mean 'nowhere'"),
+        ("h100", "smi: broken", "3:6: smi should be on or off"),
+        ("h100", "driver_version: 580.65.06", "3:17: .*CUDA's version, such as 13.0"),
+        ("mi300x", "driver_version: 7", "3:17: .*HIP's version"),
+        ("h100", 'smi_driver_version: "5\\0"', "3:21: .*one line of ASCII"),
+    ],
+)
+def test_a_bad_value_is_named(machine_file, base, keys, problem):
+    with pytest.raises(UsageError, match=problem):
+        load_machine(machine_file(base, keys))
