@@ -189,6 +189,7 @@ def check_answer(lab, memory, observe, row):
     if mark in ("rt", "U"):
         observe(call, status, assumed=int(code))
     else:
+        observe(call, status)
         lab.expect(status == int(code), f"{call} gives {code} ({mark}: {source})")
     lab.expect(lab.attempt("allocate", OUT_POINTER, BLOCK_BYTES) == 0, "the next call succeeds")
 

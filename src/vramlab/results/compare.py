@@ -93,11 +93,11 @@ class RunComparison:
         """Plain text, safe to print."""
         lines = [_summary("Old", self.old), _summary("New", self.new)]
         for change, heading in _HEADINGS.items():
-            lines += _section(heading, _case_rows([c for c in self.cases if c.change == change]))
-        lines += _section("Memory figures that moved", [_figure_row(f) for f in self.figures])
-        lines += _section("Observations that differ", _observation_rows(self.observations))
+            lines += section(heading, _case_rows([c for c in self.cases if c.change == change]))
+        lines += section("Memory figures that moved", [_figure_row(f) for f in self.figures])
+        lines += section("Observations that differ", _observation_rows(self.observations))
         rows = [[f"{d.name}: {d.old or '(none)'} -> {d.new or '(none)'}"] for d in self.environment]
-        lines += _section("Environment", rows) or ["", "The environments do not differ."]
+        lines += section("Environment", rows) or ["", "The environments do not differ."]
         regressions = sum(case.change == "regressed" for case in self.cases)
         lines += [
             "",
@@ -236,7 +236,7 @@ def _summary(title: str, side: Side) -> str:
 def _case_rows(cases: list[CaseChange]) -> list[list[str]]:
     """The cells of one test that changed in one way share a row."""
     rows = []
-    for group in grouped(cases, lambda case: (_without_cell(case.id), case.old, case.new)).values():
+    for group in grouped(cases, lambda case: (without_cell(case.id), case.old, case.new)).values():
         first, heading = group[0], _first_of(group)
         outcomes = " -> ".join(filter(None, (first.old, first.new)))
         rows.append(
@@ -247,11 +247,11 @@ def _case_rows(cases: list[CaseChange]) -> list[list[str]]:
 
 def _observation_rows(observations: list[ChangedObservation]) -> list[list[str]]:
     """Cells that saw the same change share a row."""
-    alike = grouped(observations, lambda o: (_without_cell(o.id), f"{o.name}: {o.old} -> {o.new}"))
+    alike = grouped(observations, lambda o: (without_cell(o.id), f"{o.name}: {o.old} -> {o.new}"))
     return [[_first_of(group), f"  {change}"] for (_, change), group in alike.items()]
 
 
-def _without_cell(case_id: str) -> str:
+def without_cell(case_id: str) -> str:
     return case_id.partition(",vendor=")[0]
 
 
@@ -265,7 +265,7 @@ def _figure_row(figure: MovedFigure) -> list[str]:
     return [figure.id, f"  {figure.name}: {format_size(old)} -> {format_size(new)} ({change})"]
 
 
-def _section(heading: str, rows: list[list[str]]) -> list[str]:
+def section(heading: str, rows: list[list[str]]) -> list[str]:
     lines = [f"  {line}" for row in rows[:_ROWS_SHOWN] for line in row]
     if len(rows) > _ROWS_SHOWN:
         lines.append(f"  and {len(rows) - _ROWS_SHOWN} more; --json lists them all")

@@ -19,6 +19,7 @@ import pydantic
 from vramlab.errors import CannotRunError, UsageError, newer_format, reading
 from vramlab.results.junit import junit_xml
 from vramlab.results.model import FORMAT, Case, MergedRun, Run
+from vramlab.results.survey import Survey
 from vramlab.sizes import MiB, format_size
 
 RESULTS = "results.json"
@@ -74,7 +75,7 @@ def run_file(path: Path) -> Path:
 
 
 def load_run(path: Path | str) -> Run:
-    """Read a results folder, or one of those files."""
+    """Read a results folder, one of those files, or a survey."""
     path = run_file(Path(path))
     try:
         with reading(path), path.open("rb") as file:
@@ -89,7 +90,10 @@ def load_run(path: Path | str) -> Run:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        raise UsageError(f"{path}: not vramlab results: {place}: {first['msg']}") from None
+        problem = (
+            f"{place}: {first['msg']}" if place else first["msg"].removeprefix("Value error, ")
+        )
+        raise UsageError(f"{path}: not vramlab results: {problem}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{path}: not vramlab results: {error}") from None
 
@@ -100,6 +104,8 @@ def _validated(path: Path, stored: Any) -> Run:
         raise ValueError('it has no "format" number')
     if version > FORMAT:
         raise NewerFormatError(f"{path}: {newer_format(version, FORMAT)}")
+    if "answers" in stored and "cases" not in stored:
+        return Survey.model_validate(stored).as_run()
     return (MergedRun if "sources" in stored else Run).model_validate(stored)
 
 

@@ -74,7 +74,7 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
     known_failures = KnownFailures.load(files, run.environment.targets, strict=options.strict)
     stop, write_error = threading.Event(), None
     is_refused = kept_earlier_run = False
-    with leases.output_folder(options.out), _stopping_on_signals(stop) as signals:
+    with leases.output_folder(options.out), stopping_on_signals(stop) as signals:
         state = RunState(plan, options, _open_writer(run, options.out), known_failures, stop)
         try:
             _Scheduler(state, on_tick).run()
@@ -106,7 +106,7 @@ def _open_writer(run: Run, folder: Path) -> RunWriter:
 
 
 @contextlib.contextmanager
-def _stopping_on_signals(stop: threading.Event) -> Iterator[list[int]]:
+def stopping_on_signals(stop: threading.Event) -> Iterator[list[int]]:
     received: list[int] = []
 
     def on_signal(number: int, _frame: object) -> None:

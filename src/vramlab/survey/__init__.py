@@ -1,0 +1,1 @@
+"""`vramlab survey`: what a machine's driver answers, and where the virtual one differs from it."""
