@@ -18,10 +18,12 @@ struct Books {
   uint64_t readings[VRAMLAB_MAX_DEVICES] = {};  // by card
 };
 
+uint64_t capacity_of(int card) { return machine().models[card].memory_bytes; }
+
 uint64_t held_on_device(int device) {
   const vramlab_ledger& held = ledger();
   return held.device_bytes[device] + held.chunk_spare_bytes[device] + held.stream_bytes[device] +
-         held.contexts[device] * machine().context_bytes;
+         held.contexts[device] * model_of(device).context_bytes;
 }
 
 void add_device_bytes(int device, uint64_t size_bytes) {
@@ -38,14 +40,14 @@ int device_of_card(int card) {
 
 uint64_t resident_on_card(int card) {
   const int device = device_of_card(card);
-  return device < 0 ? 0 : std::min(held_on_device(device), machine().memory_bytes);
+  return device < 0 ? 0 : std::min(held_on_device(device), capacity_of(card));
 }
 
 uint64_t neighbour_wants(int card) {
   const Machine& model = machine();
   if (!(model.neighbour_cards & bit(card))) return 0;
   const uint64_t reading = state<Books>().readings[card];
-  const uint64_t ceiling = std::max(model.memory_bytes / 2, model.neighbour_bytes);
+  const uint64_t ceiling = std::max(capacity_of(card) / 2, model.neighbour_bytes);
   const uint64_t growth = model.neighbour_growth_bytes;
   const uint64_t grown = growth ? std::min(reading, ceiling / growth + 1) * growth : 0;
   const uint64_t sixty_fourths = reading * 0x9e3779b97f4a7c15 >> 58;
@@ -55,7 +57,7 @@ uint64_t neighbour_wants(int card) {
 
 // Under WDDM a neighbour pushes our memory out; elsewhere it gets only what we have left.
 uint64_t neighbour_holds(int card) {
-  const uint64_t room = machine().memory_bytes - (is_wddm() ? 0 : resident_on_card(card));
+  const uint64_t room = capacity_of(card) - (is_wddm() ? 0 : resident_on_card(card));
   return std::min(neighbour_wants(card), room);
 }
 
@@ -67,15 +69,15 @@ int neighbour_listed_as(int card) {
   return machine().neighbour_listed == Listed::everywhere ? __builtin_ctz(own_cards) : -1;
 }
 
-uint64_t others_hold(int card) { return neighbour_holds(card) + unreported_bytes(); }
+uint64_t others_hold(int card) { return neighbour_holds(card) + unreported_bytes(card); }
 
 uint64_t used_on_card(int card) {
-  return std::min(resident_on_card(card) + others_hold(card), machine().memory_bytes);
+  return std::min(resident_on_card(card) + others_hold(card), capacity_of(card));
 }
 
 uint64_t spilled_from(int device) {
   const uint64_t wanted = held_on_device(device) + others_hold(visible_cards()[device]);
-  return wanted - std::min(wanted, machine().memory_bytes);
+  return wanted - std::min(wanted, model_of(device).memory_bytes);
 }
 
 // Under WDDM, device memory and pinned memory are both charged to the Windows side.
@@ -139,7 +141,7 @@ void refund_to_chunk(int device, uint64_t size_bytes) {
 }
 
 Status charge_context(int device) {
-  if (!has_room(device, machine().context_bytes)) return kOutOfMemory;
+  if (!has_room(device, model_of(device).context_bytes)) return kOutOfMemory;
   ++ledger().contexts[device];
   return kSuccess;
 }
@@ -164,13 +166,13 @@ Status charge_pinned(uint64_t size_bytes) {
 void refund_pinned(uint64_t size_bytes) { ledger().pinned_bytes -= size_bytes; }
 
 uint64_t free_bytes_on(int device) {
-  return machine().memory_bytes - used_on_card(visible_cards()[device]);
+  return model_of(device).memory_bytes - used_on_card(visible_cards()[device]);
 }
 
 uint64_t read_free_bytes(int device) {
   ++state<Books>().readings[visible_cards()[device]];
   return_covered_memory();
-  return free_bytes_on(device) + unreported_bytes();
+  return free_bytes_on(device) + unreported_bytes(visible_cards()[device]);
 }
 
 int api::smi_count(Vendor vendor) {

@@ -22,6 +22,8 @@ struct Context {
 Status current_context(Context** context);
 int current_device();  // -1 if a CUDA thread has no context
 Context& primary_context(int device);
-inline bool can_be_peers(int device, int peer) { return device != peer && machine().peer_access; }
+inline bool can_be_peers(int device, int peer) {
+  return device != peer && model_of(device).peer_access && model_of(peer).peer_access;
+}
 
 }  // namespace vramlab

@@ -103,9 +103,9 @@ void after_failed_pool_allocation(Pool& pool) {
   }
 }
 
-uint64_t unreported_bytes() {
+uint64_t unreported_bytes(int card) {
   if (!has_defect(Defect::free_memory_overstated)) return 0;
-  return round_up(machine().memory_bytes / 8, kGranuleBytes);
+  return round_up(machine().models[card].memory_bytes / 8, kGranuleBytes);
 }
 
 // The size is compared with the reservation's first mappings, wherever the range begins.

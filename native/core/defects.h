@@ -33,8 +33,8 @@ void return_kept_memory(Range range);
 // The same, for addresses that the program has covered with a mapping of its own.
 void return_covered_memory();
 void after_failed_pool_allocation(Pool& pool);
-// What a graphics client holds on each card without the driver's figure showing it.
-uint64_t unreported_bytes();
+// What a graphics client holds on a card without the driver's figure showing it.
+uint64_t unreported_bytes(int card);
 
 // Refusals
 

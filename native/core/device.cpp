@@ -85,7 +85,7 @@ Status api::memory_info(size_t* free_bytes, size_t* total_bytes) {
   Context* context;
   VRAMLAB_TRY(current_context(&context));
   store(free_bytes, round_down(read_free_bytes(context->device), is_rocm() ? 1024 : 1));
-  store(total_bytes, machine().memory_bytes);
+  store(total_bytes, model_of(context->device).memory_bytes);
   return kSuccess;
 }
 

@@ -23,6 +23,25 @@ std::string config_text(const std::string& config, const char* key) {
   return value;
 }
 
+// A key such as "1.memory" gives card 1 a value of its own.
+CardModel parse_card(const std::string& config, int card) {
+  const auto text = [&](const char* key) {
+    const std::string own = config_text(config, format("%d.%s", card, key).c_str());
+    return own.empty() ? config_text(config, key) : own;
+  };
+  const auto number = [&](const char* key) { return strtoull(text(key).c_str(), nullptr, 10); };
+  CardModel parsed;
+  parsed.device_name = text("device_name");
+  parsed.architecture = text("architecture");
+  parsed.multiprocessors = number("multiprocessors");
+  parsed.memory_bytes = number("memory");
+  parsed.context_bytes = number("context_cost");
+  parsed.peer_access = number("peer_access");
+  parsed.vmm = number("vmm");
+  parsed.pools = number("pools");
+  return parsed;
+}
+
 Machine parse_machine(const std::string& config) {
   const auto text = [&](const char* key) { return config_text(config, key); };
   const auto number = [&](const char* key) { return strtoull(text(key).c_str(), nullptr, 10); };
@@ -30,11 +49,6 @@ Machine parse_machine(const std::string& config) {
   parsed.vendor = text("vendor") == "rocm" ? api::Vendor::rocm : api::Vendor::cuda;
   if (text("platform") == "wsl") parsed.platform = api::Platform::wsl;
   if (text("platform") == "windows") parsed.platform = api::Platform::windows;
-  parsed.device_name = text("device_name");
-  parsed.architecture = text("architecture");
-  parsed.multiprocessors = number("multiprocessors");
-  parsed.memory_bytes = number("memory");
-  parsed.context_bytes = number("context_cost");
   parsed.granularity_bytes = number("granularity");
   parsed.pinned_limit_bytes = number("pinned_limit");
   parsed.spill_bytes = number("spill");
@@ -47,9 +61,6 @@ Machine parse_machine(const std::string& config) {
   parsed.driver_version = number("driver_version");
   parsed.smi_driver_version = text("smi_driver_version");
   parsed.smi = text("smi") != "0";
-  parsed.peer_access = number("peer_access");
-  parsed.vmm = number("vmm");
-  parsed.pools = number("pools");
   parsed.display_cards = number("display");
   parsed.defects = number("defects");
   parsed.neighbour_cards = number("neighbour_cards");
@@ -58,8 +69,11 @@ Machine parse_machine(const std::string& config) {
   parsed.neighbour_growth_bytes = number("neighbour_growth");
   if (text("neighbour_listed") == "nowhere") parsed.neighbour_listed = Listed::nowhere;
   if (text("neighbour_listed") == "everywhere") parsed.neighbour_listed = Listed::everywhere;
-  const bool is_usable = number("devices") <= VRAMLAB_MAX_DEVICES && parsed.granularity_bytes &&
-                         parsed.architecture.size() >= 5;
+  bool is_usable = number("devices") <= VRAMLAB_MAX_DEVICES && parsed.granularity_bytes;
+  for (int card = 0; card < VRAMLAB_MAX_DEVICES; ++card) {
+    parsed.models[card] = parse_card(config, card);
+    is_usable &= parsed.models[card].architecture.size() >= 5;
+  }
   parsed.cards = is_usable ? number("devices") : 0;
   return parsed;
 }
@@ -84,7 +98,7 @@ const Machine& machine() {
 }
 
 api::Card describe_card(int number) {
-  const Machine& model = machine();
+  const CardModel& model = machine().models[number];
   api::Card card{};
   snprintf(card.name, sizeof card.name, "%s", model.device_name.c_str());
   snprintf(card.architecture, sizeof card.architecture, "%s", model.architecture.c_str());
@@ -93,13 +107,13 @@ api::Card describe_card(int number) {
   memcpy(card.uuid, is_rocm() ? "a07672616d6c6162" : "\xa0vramlab-virtual", sizeof card.uuid);
   card.uuid[is_rocm() ? 1 : 0] += number;
   card.number = number;
-  card.pci_bus = 0x1a + 0x10 * ((number + 1) % model.cards);
+  card.pci_bus = 0x1a + 0x10 * ((number + 1) % machine().cards);
   card.multiprocessors = model.multiprocessors;
   card.memory_bytes = model.memory_bytes;
   card.vmm = model.vmm;
   card.pools = model.pools;
-  card.display = model.display_cards & bit(number);
-  card.platform = model.platform;
+  card.display = machine().display_cards & bit(number);
+  card.platform = machine().platform;
   return card;
 }
 

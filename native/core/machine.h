@@ -9,20 +9,27 @@ namespace vramlab {
 
 enum class Listed { own_cards, nowhere, everywhere };
 
+// What may differ between the cards of one machine.
+struct CardModel {
+  std::string device_name, architecture;
+  int multiprocessors;
+  uint64_t memory_bytes, context_bytes;
+  bool peer_access, vmm, pools;
+};
+
 struct Machine {
   api::Vendor vendor;
   api::Platform platform;
   int cards = 0;  // none if the process has no virtual machine
-  std::string device_name, architecture;
-  int multiprocessors;
-  uint64_t memory_bytes, context_bytes, granularity_bytes, pinned_limit_bytes, spill_bytes;
+  CardModel models[VRAMLAB_MAX_DEVICES];
+  uint64_t granularity_bytes, pinned_limit_bytes, spill_bytes;
   uint64_t host_backing_bytes;                  // 0 for no limit
   uint64_t link_bandwidth, pageable_bandwidth;  // bytes a second
   uint64_t chunk_bytes, stream_bytes;
   unsigned hardware_queues;  // 0 for one to each stream
   int driver_version;        // 0, or empty, for the version that the stand-ins follow
   std::string smi_driver_version;
-  bool peer_access, vmm, pools, smi;
+  bool smi;
   unsigned display_cards, neighbour_cards, defects;  // bit masks
   uint64_t neighbour_bytes, neighbour_wander_bytes, neighbour_growth_bytes;
   Listed neighbour_listed;

@@ -88,7 +88,7 @@ Status api::reserve(Address* address, size_t size_bytes, size_t alignment, Addre
                     uint64_t flags) {
   VRAMLAB_ENTER();
   VRAMLAB_TRY(count_call(CallKind::reserve, kOutOfMemory));
-  if (!machine().vmm) return kNotSupported;
+  if (!some_device_has_vmm()) return kNotSupported;
   const uint64_t unit = is_rocm() ? granularity_bytes() : host_page_bytes();
   if (!address || flags || size_bytes == 0 || size_bytes % unit) return kInvalidValue;
   if (alignment & (alignment - 1)) return kInvalidValue;

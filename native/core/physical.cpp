@@ -55,6 +55,11 @@ uint64_t granularity_bytes() {
   return std::max(machine().granularity_bytes, is_pal ? 64 * 1024 : host_page_bytes());
 }
 
+bool some_device_has_vmm() {
+  const auto has_vmm = [](int card) { return machine().models[card].vmm; };
+  return std::any_of(visible_cards().begin(), visible_cards().end(), has_vmm);
+}
+
 Status clear_parked(Range range, const Physical* except) {
   return_kept_memory(range);
   auto& parked = state<Physicals>().parked;
@@ -100,7 +105,8 @@ Status api::granularity(size_t* size_bytes, const AllocationProperties* properti
   const bool is_valid = properties->type == kAllocationPinned && location.type == kLocationDevice &&
                         !check_device(location.id);
   if (is_rocm() && !is_valid) return kInvalidValue;  // CUDA does not look
-  return machine().vmm ? store(size_bytes, granularity_bytes()) : kNotSupported;
+  const bool has_vmm = is_valid ? model_of(location.id).vmm : some_device_has_vmm();
+  return has_vmm ? store(size_bytes, granularity_bytes()) : kNotSupported;
 }
 
 Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties* properties,
@@ -108,7 +114,7 @@ Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties
   const Site site;
   VRAMLAB_ENTER();
   VRAMLAB_TRY(count_call(CallKind::create, kOutOfMemory));
-  if (!machine().vmm) return kNotSupported;
+  if (!some_device_has_vmm()) return kNotSupported;
   if (!handle || !properties || flags || properties->type != kAllocationPinned)
     return kInvalidValue;
   if (size_bytes == 0 || size_bytes % granularity_bytes()) return kInvalidValue;
@@ -118,6 +124,7 @@ Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties
     return kNotSupported;
   }
   VRAMLAB_TRY(check_device(properties->location.id));
+  if (!model_of(properties->location.id).vmm) return kNotSupported;
   VRAMLAB_TRY(charge_device(properties->location.id, size_bytes));
   *handle = new_handle();
   physicals()[*handle] = {*handle, *properties, size_bytes, site.text};

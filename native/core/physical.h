@@ -26,6 +26,7 @@ struct Physical {
 std::map<Handle, Physical>& physicals();
 Status find_physical(Handle handle, Physical** physical);
 uint64_t granularity_bytes();
+bool some_device_has_vmm();
 
 Status move_in(Physical& physical, Address address);
 void move_out(Physical& physical);

@@ -176,9 +176,9 @@ Status api::pool_allocate(Address* address, size_t size_bytes, const Handle* poo
   const Site site;
   VRAMLAB_ENTER();
   VRAMLAB_TRY(count_call(CallKind::allocate, kOutOfMemory));
-  if (!machine().pools) return kNotSupported;
   Stream* stream;
   VRAMLAB_TRY(find_stream(stream_handle, &stream));
+  if (!model_of(stream->context->device).pools) return kNotSupported;
   Pool* pool = &current_pool(stream->context->device);
   if (pool_handle) VRAMLAB_TRY(find_pool(*pool_handle, &pool));
   VRAMLAB_TRY(store<Address>(address, 0));

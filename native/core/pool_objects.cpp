@@ -29,7 +29,7 @@ Pool& default_pool(int device) {
 
 Status check_pool_device(int device) {
   VRAMLAB_TRY(check_device(device));
-  return machine().pools ? kSuccess : kNotSupported;
+  return model_of(device).pools ? kSuccess : kNotSupported;
 }
 
 bool is_reuse_flag(int attribute) {
@@ -75,10 +75,11 @@ Status api::pool_make_current(int device, Handle handle) {
 Status api::pool_create(Handle* handle, const PoolProperties* properties) {
   VRAMLAB_ENTER();
   if (!handle || !properties || properties->type != kAllocationPinned) return kInvalidValue;
-  if (!machine().pools || properties->location.type > kLocationDevice) return kNotSupported;
+  if (properties->location.type > kLocationDevice) return kNotSupported;
   if (properties->location.type != kLocationDevice || check_device(properties->location.id)) {
     return kInvalidValue;
   }
+  VRAMLAB_TRY(check_pool_device(properties->location.id));
   Pool& pool = new_pool(properties->location.id);
   if (properties->max_size_bytes) {
     pool.max_bytes = round_up(std::min(properties->max_size_bytes, kLargestRequest), kGranuleBytes);

@@ -3,7 +3,7 @@
 import pytest
 
 from vramlab.errors import UsageError
-from vramlab.virtual.machines import load_machine
+from vramlab.virtual.machines import Machine, load_machine
 
 BASES = ["h100", "mi300x"]
 
@@ -104,6 +104,72 @@ def test_versions_are_the_files(machine_file, run_script, base, driver):
     run_script(SMI[base] + checks, machine_file(base, keys))
 
 
+@pytest.mark.parametrize(
+    ("memory_bytes", "totals", "contexts"),
+    [(None, [11910, 4096], [104, 256]), (1 << 30, [1024, 1024], [64, 64])],
+)
+def test_two_cuda_cards_differ(machine_file, run_script, memory_bytes, totals, contexts):
+    """The mask swaps them, so that no fact can follow the ordinal."""
+    checks = f"""
+        import ctypes, os
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1,0"
+        from cuda.bindings import driver as cu
+        runtime, free, total = ctypes.CDLL("libcudart.so.13"), ctypes.c_size_t(), ctypes.c_size_t()
+        properties = ctypes.create_string_buffer(4096)
+        for device, (model, major) in enumerate([(b"RTX 3060", 8), (b"H100", 9)]):
+            assert runtime.cudaSetDevice(device) == 0
+            assert runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total)) == 0
+            assert total.value >> 20 == {totals}[device]
+            assert total.value - free.value >> 20 == {contexts}[device]
+            assert runtime.cudaGetDeviceProperties(properties, device) == 0
+            assert model in properties.value
+            which = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+            assert cu.cuDeviceGetAttribute(which, device)[1] == major
+            assert cu.cuMemAlloc(free.value + 1)[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        assert cu.cuDeviceCanAccessPeer(1, 0)[1] == 0
+        start()
+        assert [used(card) for card in cards()] == {contexts}
+        assert [smi.nvmlDeviceGetMemoryInfo(card).total >> 20 for card in cards()] == {totals}
+    """
+    machine = machine_file("h100", "memory: 4 GiB\ncards: {1: {base: RTX3060}}")
+    run_script(SMI["h100"] + checks, machine, devices=2, memory_bytes=memory_bytes)
+
+
+def test_one_hip_card_can_lack_what_the_other_has(machine_file, run_script):
+    checks = """
+        from hip import hip
+        for device, architecture, code in [(0, "gfx942", 0), (1, "gfx1100", 801)]:
+            hip.hipSetDevice(device)
+            properties = hip.hipGetDeviceProperties(device)[1]
+            assert properties.gcnArchName == architecture
+            assert properties.memoryPoolsSupported == (code == 0)
+            assert int(hip.hipMallocAsync(8, None)[0]) == code
+            assert int(hip.hipDeviceGetDefaultMemPool(device)[0]) == code
+        from vramlab import gpu
+        from vramlab.gpu.errors import NotSupported
+        gpu.load().create(2 << 20, 0)
+        try:
+            gpu.load().create(2 << 20, 1)
+        except NotSupported:
+            pass
+        else:
+            raise AssertionError("card 1 has no mapped memory")
+        start()
+        names = [smi.amdsmi_get_gpu_asic_info(card)["market_name"] for card in cards()]
+        assert names == ["AMD Radeon RX 7900 XTX", "AMD Instinct MI300X"]
+    """
+    machine = machine_file("mi300x", "cards: {1: {base: rx7900xtx, vmm: no, pools: no}}")
+    run_script(SMI["mi300x"] + checks, machine, devices=2)
+
+
+def test_a_stored_machine_keeps_its_cards(machine_file):
+    machine = load_machine(machine_file("h100", "cards: {1: {base: rtx3060}, 3: {vmm: off}}"))
+    stored = Machine.model_validate(machine.model_dump(mode="json"))
+    cards = [stored.for_card(number) for number in range(4)]
+    assert [card.architecture for card in cards] == ["sm_90", "sm_86", "sm_90", "sm_90"]
+    assert [card.vmm for card in cards] == [True, True, True, False]
+
+
 @pytest.mark.parametrize("defects", ["refused-async-fills-pool", "[]"])
 def test_what_a_refusal_leaves_in_the_pool_can_be_had_back(machine_file, run_script, defects):
     pytest.importorskip("cuda.bindings")
@@ -130,6 +196,12 @@ def test_what_a_refusal_leaves_in_the_pool_can_be_had_back(machine_file, run_scr
         ("h100", "stream_cost: lots", "3:14: .*lots"),
         ("h100", "hardware_queues: 0", "3:18: hardware_queues should be greater"),
         ("h100", "neighbour: {memory: 0, listed: nowere}", "did you mean 'nowhere'"),
+        ("h100", "cards: {0: {vmm: no}}", "3:8: cards takes 1 to 7, not 0"),
+        ("h100", "cards: {1: {base: rtx306}}", "3:19: .*did you mean 'rtx3060'"),
+        ("h100", "cards: {1: {base: mi300x}}", "card 1 must be a cuda card"),
+        ("h100", "cards: {1: {architecture: gfx942}}", "starts with 'sm_'"),
+        ("h100", "cards: {1: {memory: 1 MiB}}", "3:21: memory should be greater"),
+        ("h100", "cards: {1: {memory: 1 GiB}}\nneighbour: {cards: 1, memory: 2 GiB}", "less than"),
         ("h100", "smi: broken", "3:6: smi should be on or off"),
         ("h100", "driver_version: 580.65.06", "3:17: .*CUDA's version, such as 13.0"),
         ("mi300x", "driver_version: 7", "3:17: .*HIP's version"),

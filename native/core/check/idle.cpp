@@ -39,7 +39,8 @@ void add_idle_context_notes(Notes& notes) {
     if (!(use.with_context & ~use.used & bit(device))) continue;
     const std::string message = format(
         "a context of %s was made on device %d (%s), where this process allocates and runs nothing",
-        describe_size(machine().context_bytes).c_str(), device, use.context_sites[device].c_str());
+        describe_size(model_of(device).context_bytes).c_str(), device,
+        use.context_sites[device].c_str());
     notes.push_back({"idle-context", message, "", 1});
   }
 }

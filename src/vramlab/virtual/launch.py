@@ -87,7 +87,7 @@ def environment(
     if machine.vendor == "rocm":
         child.update(dict.fromkeys(_ROCM_ROOTS, str(folder.parent)))
     child["VRAMLAB_PLATFORM"] = platform
-    child[CONFIG_VARIABLE] = _encode(machine, devices, platform, memory_bytes or machine.memory)
+    child[CONFIG_VARIABLE] = _encode(machine, devices, platform, memory_bytes)
     return child
 
 
@@ -176,20 +176,14 @@ def _joined(*entries: str | None) -> str:
     return ":".join(filter(None, entries))
 
 
-def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) -> str:
+def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int | None) -> str:
     """The form that native/core/machine.cpp reads."""
-    # A card shrunk for a quick test must not be filled by its own context.
-    context_bytes = min(machine.context_cost, round_up(memory_bytes // 16, 2 * MiB))
     fields = {
         "name": machine.name,
         "vendor": machine.vendor,
         "platform": platform,
         "devices": devices,
-        "device_name": machine.device_name,
-        "architecture": machine.architecture or {"cuda": "sm_80", "rocm": "gfx942"}[machine.vendor],
-        "multiprocessors": machine.multiprocessors,
-        "memory": memory_bytes,
-        "context_cost": context_bytes,
+        **_card_fields(machine, memory_bytes),
         "granularity": machine.granularity,
         "chunk": machine.chunk or 0,
         "stream_cost": machine.stream_cost or 0,
@@ -197,9 +191,6 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) ->
         "driver_version": machine.driver_version_number,
         "smi": int(machine.smi),
         "smi_driver_version": machine.smi_driver_version or "",
-        "peer_access": int(machine.peer_access),
-        "vmm": int(machine.vmm),
-        "pools": int(machine.pools),
         "pinned_limit": machine.pinned_limit,
         "spill": machine.spill,
         "host_backing": machine.host_backing or 0,
@@ -208,6 +199,9 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) ->
         "display": _mask(machine.display),
         "defects": machine.defect_mask,
     }
+    for number in machine.cards:
+        own = _card_fields(machine.for_card(number), memory_bytes)
+        fields |= {f"{number}.{key}": value for key, value in own.items()}
     if machine.neighbour:
         fields["neighbour_cards"] = _mask(machine.neighbour.cards)
         fields["neighbour_memory"] = machine.neighbour.memory
@@ -215,6 +209,21 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int) ->
         fields["neighbour_growth"] = machine.neighbour.growth
         fields["neighbour_listed"] = machine.neighbour.listed
     return ";".join(f"{key}={quote(str(value), safe='')}" for key, value in fields.items())
+
+
+def _card_fields(machine: Machine, memory_bytes: int | None) -> dict[str, object]:
+    memory_bytes = memory_bytes or machine.memory
+    return {
+        "device_name": machine.device_name,
+        "architecture": machine.architecture or {"cuda": "sm_80", "rocm": "gfx942"}[machine.vendor],
+        "multiprocessors": machine.multiprocessors,
+        "memory": memory_bytes,
+        # A card shrunk for a quick test must not be filled by its own context.
+        "context_cost": min(machine.context_cost, round_up(memory_bytes // 16, 2 * MiB)),
+        "peer_access": int(machine.peer_access),
+        "vmm": int(machine.vmm),
+        "pools": int(machine.pools),
+    }
 
 
 def _mask(cards: tuple[int, ...]) -> int:

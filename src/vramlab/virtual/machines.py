@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from vramlab.errors import UsageError, unknown_word
 from vramlab.paths import shipped
@@ -15,6 +22,9 @@ from vramlab.userfiles import Size, UserModel, load_file
 CardIndex = Annotated[int, Field(ge=0, le=7)]
 Amount = Annotated[Size, Field(ge=0, le=TiB)]
 Label = Annotated[str, Field(min_length=1, max_length=80)]
+Architecture = Annotated[str, Field(pattern=r"^(sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2})$")]
+Multiprocessors = Annotated[int, Field(ge=1, le=4096)]
+CardMemory = Annotated[Size, Field(ge=16 * MiB, le=TiB)]
 ReportedDefect = Literal[
     "unmap-keeps-memory",
     "release-leaks",
@@ -56,24 +66,59 @@ class Neighbour(UserModel):
     """Under which cards SMI's process list has it."""
 
 
+def _is_shipped(name: str) -> str:
+    if name.casefold() not in machine_names():
+        raise ValueError(unknown_word("machine", name, machine_names()))
+    return name.casefold()
+
+
+Shipped = Annotated[str, AfterValidator(_is_shipped)]
+
+
+def _base_of(keys: Any) -> "Machine | None":
+    base = str(keys.get("base")).casefold() if isinstance(keys, dict) else ""
+    return load_machine(base) if base in machine_names() else None
+
+
+class Card(UserModel):
+    """How one card differs from card 0."""
+
+    base: Shipped | None = Field(None, exclude=True)
+    """A shipped profile, which gives the keys that this card leaves out."""
+    device_name: Label | None = None
+    architecture: Architecture | None = None
+    multiprocessors: Multiprocessors | None = None
+    memory: CardMemory | None = None
+    context_cost: Amount | None = None
+    peer_access: bool | None = None
+    vmm: bool | None = None
+    pools: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, keys: Any) -> Any:
+        base = _base_of(keys)
+        return base.model_dump(include=set(cls.model_fields)) | keys if base else keys
+
+
 def _allow_base(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["name", "base"]}]
 
 
 class Machine(UserModel):
-    """One model of card. The number of cards and the platform are chosen at launch."""
+    """A machine's cards and driver. The number of cards and the platform are chosen at launch."""
 
     model_config = ConfigDict(json_schema_extra=_allow_base)
 
     format: Literal[1] = 1
-    base: str | None = Field(None, exclude=True)
+    base: Shipped | None = Field(None, exclude=True)
     """A shipped profile, which gives every key but `name` that this one leaves out."""
     name: Label
     vendor: Literal["cuda", "rocm"]
     device_name: Label
-    architecture: str | None = Field(None, pattern=r"^(sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2})$")
-    multiprocessors: int = Field(64, ge=1, le=4096)
-    memory: Annotated[Size, Field(ge=16 * MiB, le=TiB)]
+    architecture: Architecture | None = None
+    multiprocessors: Multiprocessors = 64
+    memory: CardMemory
     context_cost: Amount = 256 * MiB
     granularity: Annotated[Size, Field(ge=4 * KiB, le=GiB)] = 2 * MiB
     chunk: Annotated[Size, Field(ge=0, le=GiB)] | None = None
@@ -97,6 +142,8 @@ class Machine(UserModel):
     """Bytes a second in each direction, from pinned memory or a peer, for the modelled clock."""
     pageable_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = 12 * 10**9
     """The same from pageable memory, if the link is as fast."""
+    cards: dict[int, Card] = Field(default_factory=dict)
+    """Those of cards 1 to 7 that are of another model."""
     display: tuple[CardIndex, ...] = ()
     neighbour: Neighbour | None = None
     defects: tuple[Defect, ...] = ()
@@ -104,17 +151,15 @@ class Machine(UserModel):
     @model_validator(mode="before")
     @classmethod
     def _inherit(cls, keys: Any) -> Any:
-        base = str(keys.get("base")).casefold() if isinstance(keys, dict) else None
-        if base not in machine_names():
-            return keys
-        return load_machine(base).model_dump(exclude={"name"}, exclude_unset=True) | keys
+        base = _base_of(keys)
+        return base.model_dump(exclude={"name"}, exclude_unset=True) | keys if base else keys
 
-    @field_validator("base")
+    @field_validator("cards")
     @classmethod
-    def _is_shipped(cls, base: str | None) -> str | None:
-        if base is not None and base.casefold() not in machine_names():
-            raise ValueError(unknown_word("machine", base, machine_names()))
-        return base
+    def _are_further_cards(cls, cards: dict[int, Card]) -> dict[int, Card]:
+        if wrong := [number for number in cards if not 1 <= number <= 7]:
+            raise ValueError(f"cards takes 1 to 7, not {wrong[0]}: the other keys describe card 0")
+        return cards
 
     @field_validator("chunk")
     @classmethod
@@ -144,11 +189,22 @@ class Machine(UserModel):
         if self.granularity.bit_count() != 1:
             raise ValueError("granularity must be a power of two")
         prefix = "sm_" if self.vendor == "cuda" else "gfx"
-        if self.architecture and not self.architecture.startswith(prefix):
-            raise ValueError(f"a {self.vendor} architecture starts with {prefix!r}")
-        if self.neighbour and self.neighbour.memory + self.neighbour.wander >= self.memory:
-            raise ValueError("the neighbour's memory and wander must be less than the card's")
+        for number, card in self.cards.items():
+            if card.base and load_machine(card.base).vendor != self.vendor:
+                raise ValueError(f"card {number} must be a {self.vendor} card, not {card.base}")
+        for architecture in (self.architecture, *(c.architecture for c in self.cards.values())):
+            if architecture and not architecture.startswith(prefix):
+                raise ValueError(f"a {self.vendor} architecture starts with {prefix!r}")
+        if other := self.neighbour:
+            sizes = [self.for_card(number).memory for number in other.cards]
+            if other.memory + other.wander >= min(sizes, default=self.memory):
+                raise ValueError("the neighbour's memory and wander must be less than the card's")
         return self
+
+    def for_card(self, number: int) -> Self:
+        """This machine as it would be if all its cards were like that one."""
+        own = self.cards[number].model_dump(exclude_none=True) if number in self.cards else {}
+        return self.model_copy(update=own | {"cards": {}})
 
     @property
     def defect_mask(self) -> int:
