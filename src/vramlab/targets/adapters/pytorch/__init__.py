@@ -9,7 +9,9 @@ def _allocator(name: str, adapter: str, settings: str, *offers: str) -> TargetSp
 
 TARGETS = [
     _allocator("torch", "TorchAllocator", "backend:native", "kernels", "torch-segments"),
-    _allocator("torch-expandable", "TorchAllocator", "expandable_segments:True", "mapped-pages"),
+    _allocator(
+        "torch-expandable", "TorchExpandableAllocator", "expandable_segments:True", "mapped-pages"
+    ),
     _allocator(
         "torch-async", "TorchPoolAllocator", "backend:cudaMallocAsync", "torch-pools", "pooling"
     ),

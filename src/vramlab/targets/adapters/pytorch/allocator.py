@@ -1,5 +1,6 @@
 """PyTorch's allocators, through its public API alone, so a ROCm build is served as it is."""
 
+import functools
 from typing import Any
 
 import torch
@@ -57,6 +58,23 @@ class TorchAllocator(Tensors):
     def close(self) -> None:
         for device in self._budgeted:
             torch.cuda.set_per_process_memory_fraction(1.0, device)
+
+
+@functools.cache
+def segments_expand() -> bool:
+    """Where PyTorch was built without them, it only warns, and uses its native allocator."""
+    block = torch.empty(1, device="cuda")
+    expands = any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+    del block
+    torch.cuda.empty_cache()
+    return expands
+
+
+class TorchExpandableAllocator(TorchAllocator):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if not segments_expand():
+            raise NotImplementedError("this PyTorch ignores expandable_segments on this platform")
 
 
 class TorchPoolAllocator(TorchAllocator):
