@@ -30,6 +30,12 @@ def test_torchs_runtime_is_tried_first_and_the_installed_one_last(
     assert tried.index(bundled) < tried.index(name) < tried.index(installed)
 
 
+def test_rocms_wheels_are_searched_without_torch(tmp_path, monkeypatch):
+    runtime = place(tmp_path / "_rocm_sdk_core" / "lib", "libamdhip64.so.7")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert runtime in libraries.candidates("rocm", windows=False)
+
+
 def test_windows_finds_cuda_by_the_systems_own_search():
     assert list(libraries.candidates("cuda", windows=True)) == ["nvcuda.dll"]
 

@@ -7,6 +7,7 @@ import sys
 import pynvml
 import pytest
 
+from vramlab.diagnose.watch.inject._vramlab_watch.cards import read_card
 from vramlab.gpu import smi_binding
 from vramlab.virtual import launch
 from vramlab.virtual.machines import load_machine
@@ -61,6 +62,15 @@ def test_amd_smi_reads_what_amdsmi_reads(run_script):
         vram = amdsmi.AmdSmiMemoryType.VRAM
         assert ours.total_bytes(address) == amdsmi.amdsmi_get_gpu_memory_total(card, vram)
         assert ours.used_bytes(address) == amdsmi.amdsmi_get_gpu_memory_usage(card, vram)
+        [process] = amdsmi.amdsmi_get_gpu_process_list(card)
+        assert ours.processes(address) == {process["pid"]: process["memory_usage"]["vram_mem"]}
+    assert ours.driver_version() == amdsmi.amdsmi_get_gpu_driver_info(card)["driver_version"]
+    import ctypes
+    from vramlab.gpu.smi_binding import AmdProcess
+    theirs = amdsmi.amdsmi_wrapper.amdsmi_proc_info_t
+    assert ctypes.sizeof(AmdProcess) == ctypes.sizeof(theirs)
+    vram_offset = type(theirs().memory_usage).vram_mem.offset
+    assert AmdProcess.vram_bytes.offset == theirs.memory_usage.offset + vram_offset
     with pytest.raises(OSError, match="AMDSMI_STATUS_NOT_FOUND"):
         ours.used_bytes("0000:fe:00.0")
     """
@@ -99,17 +109,24 @@ def test_structures_are_laid_out_as_pynvmls(our_struct, their_name, fields):
         assert (ours.offset, ours.size) == (theirs.offset, theirs.size)
 
 
-def test_without_its_package_amd_smi_still_gives_memory(run_script):
-    script = """
-    import sys
-    from vramlab.gpu.smi import open_smi
-    sys.modules["amdsmi"] = None
-    smi = open_smi("rocm")
-    card = smi.card(addresses[0])
-    assert card.used_bytes > 0 and card.processes is None and smi.driver_version() is None
-    assert len(smi.gaps) == 1
-    """
-    run_script(PRELUDE + script, "mi300x", devices=3)
+def test_nvmls_used_leaves_out_what_the_driver_reserves_and_a_recordings_does_not():
+    """Virtual cards reserve nothing, so this NVML answers through pynvml's structures."""
+
+    def answer(function, card, memory):
+        if function.endswith("_v2"):
+            theirs = pynvml.c_nvmlMemory_v2_t.from_buffer(memory)
+            assert theirs.version == pynvml.nvmlMemory_v2
+            theirs.total, theirs.reserved, theirs.free, theirs.used = 1000, 30, 900, 70
+        else:
+            theirs = pynvml.c_nvmlMemory_t.from_buffer(memory)
+            theirs.total, theirs.free, theirs.used = 1000, 900, 100
+
+    nvml = object.__new__(smi_binding.Nvml)
+    nvml._call_smi = answer
+    nvml.card_handle = nvml.card_name = nvml.processes = lambda *_: {}
+
+    assert nvml.used_bytes("0000:01:00.0") == 70
+    assert read_card(nvml, "0000:01:00.0")["used_bytes"] == 100
 
 
 def test_amd_smi_is_found_beside_its_package(tmp_path):

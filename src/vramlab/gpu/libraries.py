@@ -22,7 +22,7 @@ def open_library(vendor: str) -> tuple[ctypes.CDLL, str]:
     pointers.
     """
     library = already_loaded(*NAMES[vendor]) or _first_that_loads(vendor)
-    return library, _path_of(library, _A_SYMBOL[vendor])
+    return library, path_of(library, _A_SYMBOL[vendor])
 
 
 def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
@@ -39,9 +39,13 @@ def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
                     yield str(folder / name)
 
 
+def _package_folders(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name)
+    return [Path(root) for root in (spec and spec.submodule_search_locations) or ()]
+
+
 def _torch_library_folders() -> list[Path]:
-    spec = importlib.util.find_spec("torch")
-    roots = [Path(root) for root in (spec and spec.submodule_search_locations) or ()]
+    roots = _package_folders("torch")
     inside_torch = [root / "lib" for root in roots]
     beside_torch = [
         root.parent / "_rocm_sdk_core" / leaf for root in roots for leaf in ("lib", "bin")
@@ -55,6 +59,7 @@ def _install_folders(vendor: str, *, windows: bool) -> list[Path]:
     roots = [os.environ.get(name) for name in ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")]
     if not windows:
         roots.append("/opt/rocm")
+    roots += map(str, _package_folders("_rocm_sdk_core"))  # ROCm's wheels, without torch
     return [Path(root, "bin" if windows else "lib") for root in roots if root]
 
 
@@ -69,7 +74,7 @@ def _first_that_loads(vendor: str) -> ctypes.CDLL:
     raise DriverUnavailable(reason)
 
 
-def _path_of(library: ctypes.CDLL, symbol: str) -> str:
+def path_of(library: ctypes.CDLL, symbol: str) -> str:
     if sys.platform == "win32":
         path = ctypes.create_unicode_buffer(32768)
         handle = ctypes.c_void_p(library._handle)

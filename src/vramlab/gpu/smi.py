@@ -4,18 +4,14 @@ SMI numbers cards in its own order and ignores the visibility variables, so a ca
 looked up by PCI address. Whatever SMI cannot tell is None, and `gaps` says why.
 """
 
-import contextlib
 import functools
-import importlib
-import io
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vramlab.gpu import host
+from vramlab.gpu import amdgpu, amdsmi_package, host
+from vramlab.gpu.libraries import path_of
 from vramlab.gpu.smi_binding import AmdSmi, Nvml
 
 _T = TypeVar("_T")
@@ -24,6 +20,7 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class CardReading:
     total_bytes: int | None = None
+    # NVML's leaves out what the driver reserves for itself. AMD's includes it.
     used_bytes: int | None = None
     # Bytes by process id; WDDM lists the processes but not their memory.
     processes: dict[int, int | None] | None = None
@@ -45,14 +42,22 @@ class Smi:
         return CardReading()
 
     def _ask(self, what: str, question: Callable[..., _T], *arguments: object) -> _T | None:
-        try:
-            return question(*arguments)
-        # Packages and libraries of different releases fail in ways that neither declares.
-        except Exception as error:
-            gap = f"{self.name} does not give {what}: {_one_line(error)}"
-            if gap not in self.gaps:
-                self.gaps.append(gap)
-            return None
+        return self._ask_in_turn(what, [question], *arguments)
+
+    def _ask_in_turn(
+        self, what: str, questions: list[Callable[..., _T]], *arguments: object
+    ) -> _T | None:
+        reasons = []
+        for question in questions:
+            try:
+                return question(*arguments)
+            # Packages and libraries of different releases fail in ways that neither declares.
+            except Exception as error:
+                reasons.append(_one_line(error))
+        gap = f"{self.name} does not give {what}: {'; '.join(reasons)}"
+        if gap not in self.gaps:
+            self.gaps.append(gap)
+        return None
 
 
 class _NvidiaSmi(Smi):
@@ -84,67 +89,56 @@ class _NvidiaSmi(Smi):
 
 
 class _RocmSmi(Smi):
+    """Each question goes to the library, its own package and the kernel, until one answers."""
+
     name = "AMD SMI"
 
     def __init__(self) -> None:
         super().__init__()
-        # These two come in structures, whose layout only the package of that ROCm knows.
-        self._package: Any = self._ask("a process list or the driver's version", _start_amdsmi)
-        self._smi = AmdSmi()
+        self._library: AmdSmi | None = None
+        self._sources: list[Any] = []
+        try:
+            self._library = AmdSmi()
+        except (OSError, AttributeError) as error:
+            self.gaps.append(f"{self.name} is not available: {_one_line(error)}")
+            return
+        library_path = Path(path_of(self._library.library, "amdsmi_init"))
+        if shipped := amdsmi_package.shipped_with(library_path):
+            self._sources = [self._library, *self._package(shipped), amdgpu]
+        else:  # one of unknown release may misread the structures, so it comes last
+            self._sources = [self._library, amdgpu, *self._package(amdsmi_package.installed())]
 
     def driver_version(self) -> str | None:
-        return self._ask("the driver's version", self._driver_version) if self._package else None
+        if not self._sources:
+            return None
+        questions = [source.driver_version for source in self._sources]
+        return self._ask_in_turn("the driver's version", questions)
 
     def card(self, pci_address: str) -> CardReading:
-        if self._ask("this card", self._smi.card_handle, pci_address) is None:
+        if self._library and self._ask("this card", self._library.card_handle, pci_address):
+            sources = self._sources
+        elif host.platform() == "linux" and amdgpu.knows(pci_address):
+            sources = [amdgpu]
+        else:
             return CardReading()
+
+        def ask(what: str, method: str) -> Any:
+            questions = [getattr(source, method) for source in sources if hasattr(source, method)]
+            return self._ask_in_turn(what, questions, pci_address)
+
         return CardReading(
-            total_bytes=self._ask("totals", self._smi.total_bytes, pci_address),
-            used_bytes=self._ask("usage", self._smi.used_bytes, pci_address),
-            processes=self._package and self._ask("a process list", self._processes, pci_address),
-            drives_display=self._ask("the display state", _has_display, pci_address),
+            total_bytes=ask("totals", "total_bytes"),
+            used_bytes=ask("usage", "used_bytes"),
+            processes=ask("a process list", "processes"),
+            drives_display=ask("the display state", "drives_display"),
         )
 
-    def _driver_version(self) -> str:
-        card = self._package.amdsmi_get_processor_handles()[0]
-        return str(self._package.amdsmi_get_gpu_driver_info(card)["driver_version"])
-
-    def _processes(self, pci_address: str) -> dict[int, int | None]:
-        card = self._package.amdsmi_get_processor_handle_from_bdf(pci_address)
-        running = self._package.amdsmi_get_gpu_process_list(card)
-        return {process["pid"]: process["memory_usage"]["vram_mem"] for process in running}
-
-
-def _has_display(pci_address: str) -> bool:
-    """AMD SMI has no call for this, but the kernel lists each card's connectors."""
-    connectors = Path("/sys/bus/pci/devices", pci_address, "drm").glob("card*/card*-*/enabled")
-    return any(connector.read_text().strip() == "enabled" for connector in connectors)
-
-
-def _start_amdsmi() -> Any:
-    package = _import_amdsmi()
-    package.amdsmi_init()
-    return package
-
-
-def _import_amdsmi() -> Any:
-    """The package is tied to its ROCm release, so the copy that ROCm ships comes first."""
-    shipped = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "share", "amd_smi")
-    # Without its library the package prints to stdout and raises KeyError.
-    with contextlib.redirect_stdout(io.StringIO()):
-        if (shipped / "amdsmi").is_dir():
-            sys.path.insert(0, str(shipped))
-            try:
-                with contextlib.suppress(Exception):
-                    return importlib.import_module("amdsmi")
-            finally:
-                sys.path.remove(str(shipped))
-            for name in [name for name in sys.modules if name.startswith("amdsmi.")]:
-                del sys.modules[name]
+    def _package(self, source: Path | None) -> list[amdsmi_package.AmdsmiPackage]:
         try:
-            return importlib.import_module("amdsmi")
-        except KeyError:
-            raise OSError("libamd_smi.so was not found") from None
+            return [amdsmi_package.AmdsmiPackage(source)] if source else []
+        except OSError as error:
+            self.gaps.append(f"the amdsmi package does not fit this ROCm: {_one_line(error)}")
+            return []
 
 
 def _one_line(error: Exception) -> str:

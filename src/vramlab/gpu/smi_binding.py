@@ -6,6 +6,7 @@ from it, so it needs only the standard library of Python 3.8. A call that fails 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 from ctypes import byref, c_char, c_char_p, c_uint, c_uint64, c_void_p
@@ -28,6 +29,30 @@ def _load_first(*paths: str) -> ctypes.CDLL:
         except OSError:
             continue
     raise OSError(f"{paths[0].rpartition('/')[2]} was not found, or does not load")
+
+
+def _package_folders(name: str) -> list[str]:
+    package = find_spec(name)
+    return list((package and package.submodule_search_locations) or [])
+
+
+def _load_amd_smi() -> ctypes.CDLL:
+    """That of ROCm's wheels, which has only a versioned name; then as AMD's package searches."""
+    in_wheels = [
+        f"{root}/lib/{name}"
+        for root in _package_folders("_rocm_sdk_core")
+        if os.access(f"{root}/lib", os.R_OK)
+        for name in os.listdir(f"{root}/lib")  # noqa: PTH208
+        if name.startswith("libamd_smi.so")
+    ]
+    chosen = os.getenv("ROCM_HOME", os.getenv("ROCM_PATH"))
+    beside = [f"{each}/" for each in _package_folders("amdsmi")]
+    folders = [f"{chosen}/lib/" if chosen else "", "", *beside, "/opt/rocm/lib/"]
+    paths = in_wheels + [f"{each}libamd_smi.so" for each in folders]
+    for path in paths:  # a second copy must not join one that is loaded already
+        with contextlib.suppress(OSError, AttributeError):
+            return ctypes.CDLL(path, os.RTLD_NOLOAD)
+    return _load_first(*paths)
 
 
 class NvmlPciInfo(ctypes.Structure):
@@ -74,10 +99,15 @@ class Nvml:
         self._call_smi("nvmlDeviceGetMemoryInfo", self.card_handle(pci_address), memory)
         return int(memory[0])
 
-    def used_bytes(self, pci_address: str) -> int:
+    def free_bytes(self, pci_address: str) -> int:
         memory = (c_uint64 * 3)()  # total, free, used
         self._call_smi("nvmlDeviceGetMemoryInfo", self.card_handle(pci_address), memory)
-        return int(memory[2])
+        return int(memory[1])
+
+    def used_bytes(self, pci_address: str) -> int:
+        memory = (c_uint64 * 5)(2 << 24 | 40)  # version and size, total, reserved, free, used
+        self._call_smi("nvmlDeviceGetMemoryInfo_v2", self.card_handle(pci_address), memory)
+        return int(memory[4])  # the call's first version adds what the driver reserves
 
     def drives_display(self, pci_address: str) -> bool:
         active = c_uint()
@@ -109,17 +139,23 @@ class Nvml:
             raise OSError(self._smi.nvmlErrorString(status).decode())
 
 
+class AmdProcess(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char * 256),
+        ("pid", c_uint),
+        ("other_usage", c_uint64 * 11),
+        ("vram_bytes", c_uint64),
+        ("rest", c_char * 344),
+    )
+
+
 class AmdSmi:
-    """Only calls whose arguments are plain numbers: AMD SMI's structures change with each ROCm."""
+    """Its structures change with each ROCm, so those of only one release are read here."""
 
     vendor = "rocm"
 
     def __init__(self) -> None:
-        chosen, package = os.getenv("ROCM_HOME", os.getenv("ROCM_PATH")), find_spec("amdsmi")
-        beside = (package and package.submodule_search_locations) or []
-        # In the order of AMD's own package, so that both load the same copy.
-        folders = [f"{chosen}/lib/" if chosen else "", "", *(f"{each}/" for each in beside)]
-        self._smi = _load_first(*(f"{each}libamd_smi.so" for each in [*folders, "/opt/rocm/lib/"]))
+        self.library = _load_amd_smi()
         self._call_smi("amdsmi_init", c_uint64(2))  # AMDSMI_INIT_AMD_GPUS
 
     def pci_addresses(self) -> list[str]:
@@ -148,6 +184,30 @@ class AmdSmi:
         self._call_smi("amdsmi_get_gpu_memory_usage", card, 0, byref(used))  # 0 is VRAM
         return used.value
 
+    def driver_version(self) -> str:
+        self._require_known_structures()
+        texts = ctypes.create_string_buffer(3 * 256)  # version, date, name
+        card = self.card_handle(self.pci_addresses()[0])
+        self._call_smi("amdsmi_get_gpu_driver_info", card, texts)
+        return texts.value.decode(errors="replace")
+
+    def processes(self, pci_address: str) -> dict[int, int | None]:
+        self._require_known_structures()
+        card, count = self.card_handle(pci_address), c_uint()
+        self._call_smi("amdsmi_get_gpu_process_list", card, byref(count), None)
+        count.value = 2 * count.value + 8  # more may start in between
+        entries = (AmdProcess * count.value)()
+        self._call_smi("amdsmi_get_gpu_process_list", card, byref(count), entries)
+        return {entry.pid: entry.vram_bytes for entry in entries[: count.value]}
+
+    def _release(self) -> tuple[int, int]:
+        self._call_smi("amdsmi_get_lib_version", version := (c_uint * 16)())
+        return version[0], version[1]
+
+    def _require_known_structures(self) -> None:
+        if (release := self._release()) != (26, 0):  # ROCm 7.0
+            raise OSError(f"library {release[0]}.{release[1]} needs its own amdsmi package")
+
     def _handles(self, function: str, *socket: c_void_p) -> list[c_void_p]:
         count = c_uint()
         self._call_smi(function, *socket, byref(count), None)
@@ -156,6 +216,6 @@ class AmdSmi:
         return [c_void_p(handle) for handle in handles]
 
     def _call_smi(self, function: str, *arguments: object) -> None:
-        if status := getattr(self._smi, function)(*arguments):
-            self._smi.amdsmi_status_code_to_string(status, byref(name := c_char_p()))
+        if status := getattr(self.library, function)(*arguments):
+            self.library.amdsmi_status_code_to_string(status, byref(name := c_char_p()))
             raise OSError(f"Error code: {status} | {(name.value or b'').decode()}")

@@ -19,7 +19,9 @@ def read_card(smi: Any, address: str) -> dict[str, Any]:
     with contextlib.suppress(OSError):
         card["name"] = smi.card_name(address)
     with contextlib.suppress(OSError):
-        card.update(total_bytes=smi.total_bytes(address), used_bytes=smi.used_bytes(address))
+        # What the driver reserves counts as used here, since `explain` takes the rest for free.
+        total_bytes = smi.total_bytes(address)
+        card.update(total_bytes=total_bytes, used_bytes=total_bytes - smi.free_bytes(address))
     for kind in ("Compute", "Graphics"):
         with contextlib.suppress(OSError, AttributeError):
             processes.update(smi.processes(address, kind))
