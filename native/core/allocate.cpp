@@ -45,17 +45,20 @@ void release_plain_block(const Block& block) {
   remove_block(block);
 }
 
-Status free_plain_block(const Block& block, const Site& site) {
+// It waits for the block's own device only. Another device's work must be ordered before it.
+Status free_plain_block(const Block& block, Clock after, const Site& site) {
   const Range range = block.range;
   const uint64_t id = block.id;
+  const SharedOrigin origin = origin_on_host(block.device, "free", site);
   VRAMLAB_TRY(synchronize_device(block.device));
-  // A peer copy may be queued on the other device. The drivers keep its memory alive.
+  // Reported or not, that work gets its memory, so that one mistake gives one finding.
   const Clock elsewhere = pending_accesses(range);
   for (const Point& point : elsewhere.points()) VRAMLAB_TRY(run(point));
   // The waits released the lock, so another thread may have freed it first.
   const Block* still_there = block_at(range.begin);
   if (!still_there || still_there->id != id) return kInvalidValue;
-  remember_free(range, origin_on_host(still_there->device, "free", site));
+  check_release(range, after, *origin, Holders::excused);
+  remember_free(range, origin);
   release_plain_block(*still_there);
   return kSuccess;
 }
@@ -80,9 +83,12 @@ Block* block_to_free(Address address) {
   return block && (is_rocm() || block->range.begin == address) ? block : nullptr;
 }
 
-Status free_block(Block& block, const Site& site) {
-  if (block.kind == Block::Kind::plain) return free_plain_block(block, site);
-  if (block.kind == Block::Kind::pooled) return free_pooled_block(block, nullptr, site);
+Status free_block(Block& block, Stream* stream, const Site& site) {
+  if (block.kind == Block::Kind::pooled) return free_pooled_block(block, stream, site);
+  if (block.kind == Block::Kind::plain) {
+    if (stream) apply_implicit_waits(*stream);
+    return free_plain_block(block, stream ? stream->clock : Clock(), site);
+  }
   if (block.kind == Block::Kind::pinned && is_rocm()) {
     return free_host_block(block, "host free", site);
   }
@@ -118,7 +124,7 @@ Status api::deallocate(Address address) {
   if (!address) return kSuccess;
   VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
   Block* block = block_to_free(address);
-  return block ? free_block(*block, site) : kInvalidValue;
+  return block ? free_block(*block, nullptr, site) : kInvalidValue;
 }
 
 }  // namespace vramlab

@@ -50,7 +50,7 @@ void report_stale_access(const Origin& origin, Range range);
 void free_blocks_of(const Context& context);
 // The block that a free of this address means, by the vendor's rules.
 Block* block_to_free(Address address);
-Status free_block(Block& block, const Site& site);
+Status free_block(Block& block, Stream* stream, const Site& site);  // no stream for a plain free
 bool is_in_shared_granule(Address address);
 
 // host.cpp

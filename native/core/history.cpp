@@ -116,9 +116,10 @@ void record_access(const Access& access) {
   prune_history(access.point.tick);
 }
 
-void check_release(Range range, const Clock& clock, const Origin& release) {
+void check_release(Range range, const Clock& clock, const Origin& release, Holders holders) {
   for_each_access(range, [&](const Access& earlier) {
     if (clock.covers(earlier.point)) return false;
+    if (earlier.holds_memory && holders == Holders::excused) return false;
     add_finding(kFreeUnderPendingWork, release, earlier.origin.get(),
                 describe(release) + " gives up " + describe(range) +
                     ", but does not wait for earlier work: " + describe(earlier));

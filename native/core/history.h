@@ -10,6 +10,7 @@ struct Access {
   Range range;
   bool writes;
   SharedOrigin origin;
+  bool holds_memory = false;  // HIP's copies and fills keep a plain block alive until they end
 };
 
 // Note an access by the work just queued, and report every conflicting one that it does not follow.
@@ -17,7 +18,9 @@ void record_access(const Access& access);
 
 // Report every access that giving this memory up does not follow. A release by the host has an
 // empty clock.
-void check_release(Range range, const Clock& clock, const Origin& release);
+enum class Holders { reported, excused };
+void check_release(Range range, const Clock& clock, const Origin& release,
+                   Holders holders = Holders::reported);
 
 // Accesses that have yet to run.
 Clock pending_accesses(Range range, bool writes_only = false);

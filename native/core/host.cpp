@@ -84,7 +84,7 @@ Status api::host_deallocate(Address address) {
   VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
   Block* block = block_to_free(address);
   if (!block) return kInvalidValue;
-  if (is_rocm()) return free_block(*block, site);
+  if (is_rocm()) return free_block(*block, nullptr, site);
   if (block->kind != Block::Kind::pinned) return kInvalidValue;
   return free_host_block(*block, "host free", site);
 }

@@ -208,9 +208,7 @@ Status api::deallocate_async(Address address, Handle stream_handle) {
   Stream* stream;
   VRAMLAB_TRY(find_stream(stream_handle, &stream));
   Block* block = block_to_free(address);
-  if (!block) return kInvalidValue;
-  if (block->kind == Block::Kind::pooled) return free_pooled_block(*block, stream, site);
-  return free_block(*block, site);
+  return block ? free_block(*block, stream, site) : kInvalidValue;
 }
 
 }  // namespace vramlab

@@ -47,10 +47,10 @@ void record_region(const Region& region, bool writes, Point point, const SharedO
   if (region.space == Space::pageable) return;
   if (!live_block_at(region.address)) return report_stale_access(*origin, region.extent());
   if (region.pitch == region.width_bytes) {
-    return record_access({point, region.extent(), writes, origin});
+    return record_access({point, region.extent(), writes, origin, is_rocm()});
   }
   for (uint64_t row = 0; row < region.height; ++row) {
-    record_access({point, region.row(row), writes, origin});
+    record_access({point, region.row(row), writes, origin, is_rocm()});
   }
 }
 

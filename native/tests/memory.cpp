@@ -57,15 +57,14 @@ TEST(windows_spills_and_limits_pinning) {
   EQUAL(api::host_register(address_of(&address), 8, 0), on_rocm ? kInvalidValue : kOutOfMemory);
 }
 
-TEST(a_plain_free_waits_for_work_on_either_device) {
+TEST(a_plain_free_waits_for_work_on_its_own_device) {
   boot();
-  const Address block = device_block(64);
+  const Address block = device_block(64), kept = device_block(64);
   OK(fill_on(new_stream(), block, 1, 32));
-  use_device(1);
-  const Address kept = device_block(64);
   const Handle stream = new_stream();
   OK(fill_on(stream, block + 32, 2, 32));
   OK(copy_on(stream, kept, block + 32, 32));
+  use_device(1);
   OK(api::deallocate(block));
   EQUAL(bytes(kept)[0], 2);
 }
@@ -159,6 +158,43 @@ TEST(a_kernel_needs_peer_access) {
   OK(api::set_peer_device(0, 0, false));
   EQUAL(kernel_on(0, block, 64, VRAMLAB_READ), kIllegalAddress);
   CHECK(has(findings(), "without that access"));
+}
+
+TEST(a_free_does_not_wait_for_another_device) {
+  boot();
+  const Address read = device_block(64), copied = device_block(64), filled = device_block(64);
+  bytes(copied)[0] = 7;
+  use_device(1);
+  OK(api::set_peer_device(0, 0, true));
+  const Address copy = device_block(64);
+  OK(kernel_on(new_stream(), read, 64, VRAMLAB_READ));
+  OK(api::deallocate(read));
+  CHECK(has(findings(), "free-under-pending-work"));
+  OK(copy_on(new_stream(), copy, copied, 64));
+  OK(api::deallocate(copied));
+  EQUAL(has(findings(), "free-under-pending-work"), !on_rocm);
+  OK(fill_on(new_stream(), filled, 1, 64));
+  OK(api::deallocate(filled));
+  EQUAL(has(findings(), "free-under-pending-work"), !on_rocm);
+  OK(api::context_synchronize(0));
+  EQUAL(bytes(copy)[0], 7);
+}
+
+TEST(a_free_that_follows_another_devices_work_is_sound) {
+  boot();
+  const Address blocks[] = {device_block(64), device_block(64), device_block(64)};
+  const Handle owners = new_stream();
+  use_device(1);
+  OK(api::set_peer_device(0, 0, true));
+  const Handle stream = new_stream();
+  OK(kernel_on(stream, blocks[0], 64, VRAMLAB_WRITE));
+  OK(api::stream_synchronize(stream));
+  OK(api::deallocate(blocks[0]));
+  OK(kernel_on(stream, blocks[1], 64, VRAMLAB_WRITE));
+  order(stream, owners);
+  OK(api::deallocate(blocks[1]));
+  OK(kernel_on(stream, blocks[2], 64, VRAMLAB_WRITE));
+  OK(api::deallocate_async(blocks[2], stream));
 }
 
 TEST(contents_follow_their_handle) {
