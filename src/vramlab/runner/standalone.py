@@ -186,8 +186,14 @@ class Standalone:
         if not (call.excinfo or passed):
             return report
         failure = failure_message(call.excinfo.value) if call.excinfo else None
+        used = self._found and self._found.model_copy(update={"cards": [*self._cards.values()]})
         entry = self._known_failures.judge(
-            case.group.target, case.test, case.cell, virtual=self._virtual, failure=failure
+            case.group.target,
+            case.test,
+            case.cell,
+            virtual=self._virtual,
+            failure=failure,
+            found=used,
         )
         if entry and call.excinfo:
             report.outcome, report.wasxfail = "skipped", entry.reason

@@ -72,6 +72,7 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
     )
     files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
     known_failures = KnownFailures.load(files, run.environment.targets, strict=options.strict)
+    found = plan.found.values()
     stop, write_error = threading.Event(), None
     is_refused = kept_earlier_run = False
     with leases.output_folder(options.out), stopping_on_signals(stop) as signals:
@@ -86,7 +87,7 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
             run.notes.append(f"stopped: {error}")
         finally:
             run.notes += [f"stopped by {signal.Signals(number).name}" for number in signals[:1]]
-            run.notes += known_failures.unmatched(state.tests) if state.tests else []
+            run.notes += known_failures.unmatched(state.tests, found) if state.tests else []
             try:
                 is_empty = not run.cases and not any(group.case_ids for group in run.plan.groups)
                 duration_s, provisional = time.monotonic() - started_s, is_refused or is_empty
@@ -182,7 +183,7 @@ class _Scheduler:
             # Asked again, because a neighbour may have arrived since the run began.
             leased = discovery.discover(cell.vendor, os.environ | mask)
             worker = placed_worker(self._worker, placement, leased.cards)
-            Supervisor(self._state, [placement], worker, environment | mask).run()
+            Supervisor(self._state, [placement], worker, environment | mask, leased=leased).run()
 
     def _xdist_workers(self) -> int:
         """xdist costs a process and a collection each, so it gets only the spare cores."""

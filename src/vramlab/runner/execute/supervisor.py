@@ -7,11 +7,12 @@ import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from vramlab.axes import Cell
 from vramlab.errors import UsageError
-from vramlab.results.model import SHUT_DOWN, START_UP, Case, Explanation, Shard
+from vramlab.results.model import SHUT_DOWN, START_UP, Case, Explanation, Gpus, Shard
 from vramlab.results.store import LOG_HEADING, RunWriter, log_path
 from vramlab.runner.cases import case_id, names_test
 from vramlab.runner.execute import confirmation
@@ -53,12 +54,14 @@ class Supervisor:
         worker: Worker,
         environment: Mapping[str, str],
         xdist_workers: int = 1,
+        leased: Gpus | None = None,
     ) -> None:
         self._state = state
         self._placements = {placement.group.id: placement for placement in placements}
         self._first = placements[0]
         self._environment = environment
         self._xdist_workers = xdist_workers
+        self._leased = leased
         self._assignment = self._first_assignment(worker)
         self._log = log_path(state.writer.folder, self._first.group.id)
         self._cases: dict[str, Event] = {}
@@ -273,7 +276,7 @@ class Supervisor:
         )
         if case.outcome in ("passed", "failed"):
             failure = case.message if case.outcome == "failed" else None
-            judge = state.known_failures.judge
+            judge = partial(state.known_failures.judge, found=self._leased)
             if entry := judge(target, test, cell, virtual=case.virtual, failure=failure):
                 case.known_failure = Explanation(reason=entry.reason, link=entry.link)
                 case.outcome = "unexpected-pass" if failure is None else "known-failure"

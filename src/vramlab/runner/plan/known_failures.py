@@ -12,9 +12,11 @@ from packaging.version import InvalidVersion, Version
 
 from vramlab.axes import Cell
 from vramlab.paths import shipped
+from vramlab.results.model import Gpus
 from vramlab.runner.cases import matches, names_test
 from vramlab.runner.plan.settings import AxisValues
 from vramlab.userfiles import UserModel, load_file
+from vramlab.virtual.machines import machine_names
 
 
 def _version_range(text: str) -> str:
@@ -24,6 +26,18 @@ def _version_range(text: str) -> str:
     except InvalidSpecifier:
         raise ValueError(f"{text!r} is not a version range such as '>=0.4,<0.7'") from None
     return specifiers
+
+
+VersionRange = Annotated[str, pydantic.AfterValidator(_version_range)]
+
+
+def _is_within(versions: str | None, version: str | None) -> bool:
+    if versions is None:
+        return True
+    try:
+        return SpecifierSet(versions).contains(Version(version or ""), prereleases=True)
+    except InvalidVersion:
+        return False
 
 
 def _pattern(text: str) -> str:
@@ -42,8 +56,17 @@ class KnownFailure(UserModel):
     )
     reason: str = pydantic.Field(min_length=1, description="What is wrong.")
     link: str | None = pydantic.Field(None, description="Where it is reported.")
-    versions: Annotated[str, pydantic.AfterValidator(_version_range)] | None = pydantic.Field(
+    versions: VersionRange | None = pydantic.Field(
         None, description="The target's affected versions, such as '>=0.4,<0.7'."
+    )
+    driver_versions: VersionRange | None = pydantic.Field(
+        None, description="The driver's affected versions: CUDA's, or HIP's, which is not ROCm's."
+    )
+    smi_driver_versions: VersionRange | None = pydantic.Field(
+        None, description="The affected versions of the kernel's driver, as SMI gives them."
+    )
+    card: list[str] | None = pydantic.Field(
+        None, min_length=1, description="The affected cards' names; * is a wildcard."
     )
     message: Annotated[str, pydantic.AfterValidator(_pattern)] | None = pydantic.Field(
         None, description="A regular expression, so that a different failure is not hidden."
@@ -54,27 +77,41 @@ class KnownFailure(UserModel):
     seed_dependent: bool = pydantic.Field(
         False, description="A random test meets the bug with some seeds only, so it may pass."
     )
+    may_pass: bool = pydantic.Field(
+        False, description="Not every machine that matches need have the bug, so it may pass."
+    )
 
     @pydantic.model_validator(mode="after")
     def _hides_nothing_else(self) -> Self:
-        if self.seed_dependent and self.message is None:
-            raise ValueError("a seed_dependent failure needs a message, or it would excuse any")
+        for key in ("seed_dependent", "may_pass"):
+            if getattr(self, key) and not self.message:
+                raise ValueError(f"a {key} failure needs a message, or it would excuse any")
         return self
 
     def names_target(self, target: str) -> bool:
         return any(matches(target, glob) for glob in self.target)
 
     def covers_version(self, version: str | None) -> bool:
-        if self.versions is None:
+        return _is_within(self.versions, version)
+
+    def covers_gpus(self, found: Gpus | None) -> bool:
+        """`found` has the cards in use, and is None where the run itself made virtual ones."""
+        if (self.driver_versions, self.smi_driver_versions, self.card) == (None, None, None):
             return True
-        try:
-            return SpecifierSet(self.versions).contains(Version(version or ""), prereleases=True)
-        except InvalidVersion:
+        # A shipped machine bears a real card's name and version, and has none of its defects.
+        if found is None or not found.cards or found.machine in machine_names():
             return False
+        names = [card.name.casefold() for card in found.cards]
+        globs = [glob.casefold() for glob in self.card or ["*"]]
+        return (
+            _is_within(self.driver_versions, found.driver_version)
+            and _is_within(self.smi_driver_versions, found.smi_driver_version)
+            and all(any(matches(name, glob) for glob in globs) for name in names)
+        )
 
     def applies_to(self, failure: str | None) -> bool:
         if failure is None:
-            return not self.seed_dependent
+            return not (self.seed_dependent or self.may_pass)
         return self.message is None or re.search(self.message, failure) is not None
 
 
@@ -108,7 +145,14 @@ class KnownFailures:
         return cls(entries, versions)
 
     def judge(
-        self, target: str, test: str, cell: Cell, *, virtual: bool, failure: str | None
+        self,
+        target: str,
+        test: str,
+        cell: Cell,
+        *,
+        virtual: bool,
+        failure: str | None,
+        found: Gpus | None = None,
     ) -> KnownFailure | None:
         """The entry that explains the message `failure`, or without one, that a pass refutes."""
         axes = cell.axes()
@@ -119,17 +163,19 @@ class KnownFailures:
                 and any(names_test(glob, test) for glob in entry.test)
                 and all(axes.get(axis) in values for axis, values in entry.cell.named().items())
                 and entry.covers_version(self.versions.get(target))
+                and entry.covers_gpus(found)
                 and entry.applies_to(failure)
             ):
                 return entry
         return None
 
-    def unmatched(self, tests: Collection[str]) -> list[str]:
-        """A warning for each glob, about a target of this run, that names none of `tests`."""
+    def unmatched(self, tests: Collection[str], found: Iterable[Gpus] = ()) -> list[str]:
+        """A warning for each glob, about this run's targets and GPUs, that names no test."""
+        machines = [None, *found]
         return [
             f"{path}: the known failure {glob!r} matches no test"
             for path, entry in self.entries
-            if any(map(entry.names_target, self.versions))
+            if any(map(entry.names_target, self.versions)) and any(map(entry.covers_gpus, machines))
             for glob in entry.test
             if not any(names_test(glob, test) for test in tests)
         ]
