@@ -76,6 +76,7 @@ class Bench:
         run = not_started()
         with contextlib.suppress(UsageError):  # it stored nothing, and `ending` says why
             run = load_run(out)
+        run.notes = [note for note in run.notes if note != "stopped by SIGTERM"]  # sent from here
         run.cases += list(not_reached(stage, run, ending))
         return run
 

@@ -9,7 +9,7 @@ from typing import Any
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.results.compare import FORMAT, section, without_cell
 from vramlab.results.findings import failure_kind, grouped
-from vramlab.results.model import BROKEN, SKIPPED, Case, Gpus, Run
+from vramlab.results.model import BROKEN, SHUT_DOWN, SKIPPED, START_UP, Case, Gpus, Run
 from vramlab.results.text import counted, gpu_kind, printable
 from vramlab.sizes import format_size
 
@@ -92,6 +92,8 @@ def compare_gpus(
         twin = twins.get(case.id)
         if case.outcome == "not-run":
             not_compared.append(Remark(case.id, f"not run in the survey: {case.message}"))
+        elif twin is None and case.test in (START_UP, SHUT_DOWN):  # cases only if they fail
+            behaviour.append(Difference(case.id, OUTCOME, _ending(case), "passed"))
         elif twin is None:
             not_compared.append(Remark(case.id, "this vramlab has no such case"))
         elif twin.outcome == "not-run":

@@ -58,6 +58,8 @@ def take_survey(
         else:
             sheet.environment = found
             sheet.stages = stages_for([gpus for gpus in found.gpus if gpus.cards])
+            if not sheet.stages:
+                sheet.notes += [f"no GPU from {g.vendor}: {g.unavailable}" for g in found.gpus]
         sheet.write()
         deadline_s = min(bench.deadline_s, time.monotonic() + _DOCTOR_LIMIT_S)
         sheet.doctor, ending = dataclasses.replace(bench, deadline_s=deadline_s).command("doctor")
