@@ -15,7 +15,9 @@ import sys
 
 import pytest
 
-from vramlab.outcomes import Unsupported, Violation
+from vramlab.gpu import host
+from vramlab.harness.lab import OVERFILL_REASON
+from vramlab.outcomes import NotRun, Unsupported, Violation
 from vramlab.paths import shipped
 from vramlab.virtual import launch, pytorch
 from vramlab.virtual.machines import load_machine
@@ -26,13 +28,18 @@ GRADIENT = 10 * 2 * 16 * 1.6  # blocks x rank x width x (x @ down)
 
 def run_trainers(mechanism, *, virtual):
     """In a process of its own, which on virtual GPUs gets a Windows side with little to spare."""
+    if not host.may_overfill():
+        raise NotRun(OVERFILL_REASON)
     environment = os.environ
     if virtual:
-        machine = load_machine(WORKLOADS / "wsl-short-of-memory.yaml")
+        name = "wsl-short-of-memory" if mechanism == "pinned-limit" else "wsl-no-spill"
+        machine = load_machine(WORKLOADS / f"{name}.yaml")
         environment = pytorch.environment(launch.environment(machine, platform="wsl"))
     command = [sys.executable, WORKLOADS / "block_swap.py", mechanism]
     command += ["--trainer", "swapper", "--trainer", "reference"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode == 3:
+        raise NotRun(done.stderr.splitlines()[-1])
     if "Traceback" in done.stderr or done.returncode not in (0, 1):
         raise Violation("the only failure is the OOM in backward", "no other", done.stderr[-2000:])
     attempts = [json.loads(line) for line in done.stdout.splitlines()]

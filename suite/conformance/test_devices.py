@@ -170,7 +170,7 @@ def test_an_unused_device_gets_no_context(new_lab):
         if lab.offers("record_stream"):
             lab.record_stream(block, lab.stream(stream.device))
         free_past_the_cache(lab, block)
-    if lab.conditions.may_fill:
+    if lab.may_fill_card:
         lab.leave_room(stream, 256 * MiB)  # bounds a target that maps page after page
         lab.allocate(2**40, stream, may_refuse=True)
     lab.expect(lab.used_by_smi(0) - before <= 64 * MiB, "device 0 stays untouched")

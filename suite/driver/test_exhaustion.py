@@ -1,6 +1,5 @@
 """What a driver does at the end of the card, and at the limit of pinned memory."""
 
-import psutil
 import pytest
 
 from vramlab.gpu.abi import HOST_PORTABLE
@@ -56,14 +55,14 @@ def test_free_memory_can_be_had(lab, memory):
 def pin_until_refused(lab, pin):
     """What was pinned, and the status of the refusal. The host keeps most of its memory."""
     piece = 4 * STEP
-    allowed = min(4 * GiB, psutil.virtual_memory().available // 4)
+    allowed = min(4 * GiB, lab.pin_room_bytes())
     pinned = []
     while (len(pinned) + 1) * piece <= allowed:
         status, address = pin(piece)
         if status.value:
             return pinned, status
         pinned.append(address)
-    raise NotRun(f"pinning has no limit below {format_size(allowed)}")
+    raise NotRun(f"no limit was met within a pin budget of {format_size(allowed)}")
 
 
 @pytest.mark.only(platform=("wsl", "windows"))

@@ -30,7 +30,8 @@ def verdicts(source, **options):
     ],
 )
 def test_a_recording_tells_the_mechanisms_of_case_2_apart(mechanism, tmp_path):
-    recording, machine = tmp_path / "oom.jsonl", WORKLOADS / "wsl-short-of-memory.yaml"
+    name = "wsl-short-of-memory" if mechanism == "pinned-limit" else "wsl-no-spill"
+    recording, machine = tmp_path / "oom.jsonl", WORKLOADS / f"{name}.yaml"
     done = run(
         *(*VRAMLAB, "watch", "--out", recording, "--"),
         *(*VRAMLAB, "exec", "--machine", machine, "--platform", "wsl", "--"),

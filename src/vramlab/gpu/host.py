@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 PLATFORMS = ("linux", "wsl", "windows")
+OVERFILL_VARIABLE = "VRAMLAB_RISK_WINDOWS_CRASH"
 
 
 def platform() -> str:
@@ -25,3 +26,8 @@ def platform() -> str:
 def may_spill() -> bool:
     """Whether a full card borrows system memory instead of refusing the allocation."""
     return platform() != "linux"
+
+
+def may_overfill() -> bool:
+    """Asking a card under WSL for more than it has can crash Windows (microsoft/WSL#40732)."""
+    return platform() != "wsl" or os.environ.get(OVERFILL_VARIABLE) == "1"

@@ -177,6 +177,7 @@ class AllocatorLab(Lab, AllocatorSteps):
             raise Violation(GIVEN_TWICE_RULE, "fresh memory", self._holders.clash)
 
     def _new_block(self, size_bytes: int, stream: Stream) -> Block:
+        self.require_no_overfill(stream.device, size_bytes)
         block = super()._new_block(size_bytes, stream)
         self.gates.renew_patience()
         if size_bytes and block.address is not None:

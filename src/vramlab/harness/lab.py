@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from vramlab import gpu
+from vramlab.gpu import host
 from vramlab.gpu.errors import DeviceError
+from vramlab.gpu.host_memory import pin_budget_bytes
 from vramlab.harness.gates import PatientGates
 from vramlab.harness.recording import StepLog
 from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun, Unsupported, Violation
-from vramlab.sizes import format_size
+from vramlab.sizes import GiB, format_size
 from vramlab.steps.claims import Claim, Reading
 from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream
 from vramlab.steps.declaration import DECLARATIONS, Trait, step
@@ -26,12 +28,17 @@ __tracebackhide__ = True
 RACE_RULE = "all use of memory is ordered"
 # The ledger's entries for all that a target can leave behind, device bytes apart.
 DRIVER_OBJECTS = ("allocations", "handles", "address_ranges", "streams", "events", "pinned_bytes")
+OVERFILL_REASON = (
+    "this may overfill the card, which under WSL can crash Windows; "
+    "pass --risk-windows-crash to run it"
+)
 _MOST_SAMPLES = 2000
 
 # Kept for the life of the process, as PyTorch keeps its own: a target may remember a stream from
 # one case to the next, and a destroyed handle crashes ROCm 7.
 _side_streams: dict[tuple[str, int], list[int]] = defaultdict(list)
 _creating_streams = threading.Lock()
+_pin_budget_bytes = functools.cache(pin_budget_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +75,8 @@ class Lab(StepLog, Steps):
         self._open_target = open_target
         self.target = None
         self.gates = PatientGates(self.driver)
+        self._may_overfill = host.may_overfill()
+        self.may_fill_card = conditions.may_fill and self._may_overfill
         self.used_devices = []
         self._stream_numbers: dict[int, Iterator[int]] = defaultdict(itertools.count)
         if conditions.exact:
@@ -86,6 +95,16 @@ class Lab(StepLog, Steps):
     def require_free(self, device: int, size_bytes: int) -> None:
         if self.driver.memory_info(device).free_bytes < size_bytes:
             raise NotRun(f"needs {format_size(size_bytes)} free on device {device}")
+
+    def require_no_overfill(self, device: int, size_bytes: int) -> None:
+        """A target may round a request up to twice its size, or cut it from a new slab."""
+        if not self._may_overfill:
+            free_bytes, total_bytes = self.driver.memory_info(device)
+            if 2 * size_bytes + min(GiB, total_bytes // 8) > free_bytes:
+                raise NotRun(OVERFILL_REASON)
+
+    def pin_room_bytes(self) -> int:
+        return _pin_budget_bytes()
 
     def require_held(self, ballast: Ballast, size_bytes: int) -> None:
         if ballast.device_bytes < size_bytes:
@@ -133,6 +152,11 @@ class Lab(StepLog, Steps):
             self._sample()
         else:
             super().synchronize(stream)
+
+    def leave_free(self, device: int, room_bytes: int) -> Ballast:
+        if not self._may_overfill:
+            raise NotRun(OVERFILL_REASON)
+        return super().leave_free(device, room_bytes)
 
     def finish(self) -> None:
         """End every test: whatever it was about, a device error or a race fails it."""

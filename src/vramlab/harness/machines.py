@@ -69,7 +69,7 @@ class _Machine(RuleBasedStateMachine):
     def __init__(self, lab: Lab) -> None:
         super().__init__()
         self._lab = lab
-        self.may_fill = lab.conditions.may_fill
+        self.may_fill = lab.may_fill_card
         self.ballast: Ballast | None = None
         self.moves: list[Move] = []
         self.violation: Violation | None = None
@@ -239,7 +239,7 @@ class OffloaderMachine(_Machine):
         self.models.append(self.lab.twin(self.models[choice % len(self.models)]))
 
     # elsewhere there is no limit
-    @_move(lambda self: self.may_fill and host.may_spill())
+    @_move(lambda self: self.lab.conditions.may_fill and host.may_spill())
     def toggle_pinned_pressure(self) -> None:
         if self.pinned_ballast:
             self.lab.release(self.pinned_ballast)

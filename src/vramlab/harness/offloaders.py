@@ -6,7 +6,7 @@ from typing import Any
 
 from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported
-from vramlab.sizes import MiB
+from vramlab.sizes import MiB, format_size
 from vramlab.steps.common import Stream
 from vramlab.steps.offloaders import Model, OffloaderSteps
 
@@ -34,12 +34,19 @@ class OffloaderLab(Lab, OffloaderSteps):
         if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:
             raise NotRun('the target pinned nothing; if it never does, declare ignores=("pinned",)')
 
+    def pin_room_bytes(self) -> int:
+        return super().pin_room_bytes() - sum(map(_pinnable_bytes, self._loaded))
+
     def unload(self, model: Model) -> None:
         if model in self._loaded:
             self._loaded.remove(model)
         super().unload(model)
 
     def _load(self, model: Model) -> Any:
+        self.require_no_overfill(model.options["device"], _size_bytes(model))
+        if (wanted_bytes := _pinnable_bytes(model)) and wanted_bytes > self.pin_room_bytes():
+            room = format_size(max(0, self.pin_room_bytes()))
+            raise NotRun(f"may pin {format_size(wanted_bytes)}, and the pin budget has {room} left")
         loaded = super()._load(model)
         self._loaded.append(model)
         return loaded
@@ -50,3 +57,12 @@ class OffloaderLab(Lab, OffloaderSteps):
                 self.driver.free(tape)
         while self._loaded:
             self.unload(self._loaded[-1])
+
+
+def _size_bytes(model: Model) -> int:
+    return sum(map(len, model.weights))
+
+
+def _pinnable_bytes(model: Model) -> int:
+    """A target may pin copies, each rounded up to a power of two as PyTorch's are."""
+    return 2 * _size_bytes(model) if model.options.get("pinned") else 0

@@ -15,6 +15,7 @@ from vramlab.gpu.errors import NOT_SUPPORTED
 from vramlab.gpu.functions import FUNCTIONS, NAMES, symbol_of
 from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported, Violation
+from vramlab.sizes import TiB
 from vramlab.steps.claims import Reading, Unit
 from vramlab.steps.declaration import step
 from vramlab.steps.driver import DriverSteps
@@ -23,6 +24,9 @@ __tracebackhide__ = True
 OUT_POINTER, OUT_SIZE, OUT_INT = {"out": "pointer"}, {"out": "size"}, {"out": "int"}
 
 Argument = Reading | int | dict[str, str] | None
+
+_TAKING_CALLS = ("allocate", "allocate_async", "create")  # each has its size second
+_BEYOND_ANY_HOST_BYTES = 1024 * TiB
 
 _OUTPUTS: dict[str, tuple[Any, Unit]] = {
     "pointer": (ctypes.c_uint64, "address"),
@@ -76,6 +80,8 @@ class DriverLab(Lab, DriverSteps):
             ctypes.addressof(variables[place]) if isinstance(given, dict) else int(given or 0)
             for place, given in enumerate(arguments)
         ]
+        if NAMES[function] in _TAKING_CALLS and words[1] < _BEYOND_ANY_HOST_BYTES:
+            self.require_no_overfill(self.driver.current_device() or 0, words[1])
         code = self._invoke(function, words)
         if code == NOT_SUPPORTED:
             raise Unsupported(f"this driver does not offer {function}")

@@ -57,8 +57,5 @@ class ThoroughWitness(Witness):
     def resident_bytes(self) -> int:
         return psutil.Process().memory_info().rss
 
-    def available_host_bytes(self) -> int:
-        return psutil.virtual_memory().available
-
     def card(self, device: int) -> CardReading:
         return open_smi(self._driver.vendor).card(self._driver.pci_address(device))

@@ -8,7 +8,9 @@ from pathlib import PureWindowsPath
 
 from vramlab.axes import Cell
 from vramlab.errors import CannotRunError, UsageError
+from vramlab.gpu import host
 from vramlab.harness import LABS
+from vramlab.harness.lab import OVERFILL_REASON
 from vramlab.repro import record
 from vramlab.repro.evidence import Evidence, Proof
 from vramlab.repro.failures import FailureGroup, broken_rule, recorded_steps
@@ -34,7 +36,14 @@ _PROGRAM_LIMIT_S = 180.0
 class Options:
     time_limit_s: float = 60.0
     allow_shared: bool = False
+    may_overfill: bool = False
     say: Callable[[str], None] = lambda _: None
+
+    @property
+    def permissions(self) -> list[str]:
+        """As flags of `vramlab run`."""
+        flags = {"--allow-shared": self.allow_shared, "--risk-windows-crash": self.may_overfill}
+        return [flag for flag, is_given in flags.items() if is_given]
 
 
 def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Options) -> Evidence:
@@ -59,7 +68,7 @@ def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Opti
         first = first or evidence
     assert first is not None
     if not first.not_run_because:
-        first.rerun = proving.prove_by_rerun(first, allow_shared=options.allow_shared)
+        first.rerun = proving.prove_by_rerun(first, options.permissions)
         first.not_run_because = "" if first.rerun.runs else first.rerun.not_run_because
     return first
 
@@ -71,7 +80,7 @@ def _seek_script(evidence: Evidence, redact: Redactor, options: Options) -> None
         recorded_steps(case) if "rule" in case.details else [],
     )
     if case.details.get("died") and "::" in case.test:
-        kind, steps = proving.recover_steps(evidence, allow_shared=options.allow_shared)
+        kind, steps = proving.recover_steps(evidence, options.permissions)
         if steps:
             evidence.rule = HANG_RULE if case.message.startswith("hung") else CRASH_RULE
     evidence.recorded_step_count = len(record.leaves(steps))
@@ -134,7 +143,10 @@ class _Investigation:
     @contextlib.contextmanager
     def _leased_bench(self, risk: str | None) -> Iterator[Bench]:
         waiting = "waiting for GPUs that another run has leased"
-        with benches.leased_bench(self._case, self._spec, lambda: self._options.say(waiting)) as it:
+        on_wait, may_overfill = lambda: self._options.say(waiting), self._options.may_overfill
+        if risk == benches.FILLING and host.platform() == "wsl" and not may_overfill:
+            raise CannotRunError(OVERFILL_REASON)
+        with benches.leased_bench(self._case, self._spec, on_wait, may_overfill=may_overfill) as it:
             if risk and not (it.conditions.exclusive or self._options.allow_shared):
                 raise CannotRunError(
                     f"a display or another process may be using the card, and the steps {risk}; "

@@ -63,6 +63,9 @@ class Runner(UserModel):
     shards: int = pydantic.Field(default=1, ge=1, le=MAX_JOBS, description="How many jobs.")
     time_limit: Duration = pydantic.Field(default=3600.0, description="For each job.")
     allow_shared: bool = pydantic.Field(default=False, description="As `run --allow-shared`.")
+    risk_windows_crash: bool = pydantic.Field(
+        default=False, description="As `run --risk-windows-crash`."
+    )
     container: Word | None = pydantic.Field(default=None, description="An image to run in.")
     container_options: Word | None = pydantic.Field(
         default=None, description="For docker create, instead of the vendor's usual ones."
@@ -166,6 +169,8 @@ def _jobs(duty: Duty, required: list[str]) -> Iterator[dict[str, Any]]:
     words += [word for setting in required for word in ("--require", setting)]
     if runner.allow_shared:
         words.append("--allow-shared")
+    if runner.risk_windows_crash:
+        words.append("--risk-windows-crash")
     usual = (
         "" if runner.virtual else f"{_CONTAINER_OPTIONS[str(runner.vendor)]} {_SHARED_WITH_HOST}"
     )

@@ -53,6 +53,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--duration", default="60s", help="how long each soak test lasts")
     add("--seed", type=int, default=0)
     add("--allow-shared", action="store_true", help="fill cards that others may be using")
+    add("--risk-windows-crash", action="store_true", help="overfill cards under WSL")
     add("--known-failures", action="append", default=[], metavar="FILE")
     add("--no-known-failures", action="store_true", help="as vramlab run --strict")
     add("--vramlab-assignment", type=Path, help="set by vramlab run")

@@ -16,7 +16,7 @@ from vramlab.results.model import Gpus
 from vramlab.results.text import counted
 from vramlab.runner.execute.leases import CardLeases
 from vramlab.runner.execute.worker_process import placed_worker
-from vramlab.runner.plan import discovery
+from vramlab.runner.plan import discovery, limits
 from vramlab.runner.plan.durations import option_seconds
 from vramlab.runner.plan.inherited import distorting, ignored_note
 from vramlab.runner.plan.known_failures import KnownFailures
@@ -118,6 +118,9 @@ class Standalone:
             pytorch.start_gpus(self._machine, cell.devices, cell.platform, with_torch=with_torch)
         else:
             os.environ.update(discovery.visibility(cell.vendor, list(self._cards)))
+            sharers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+            share_bytes = limits.pin_budget_bytes() // sharers
+            os.environ.update(limits.on_hardware(self._option.risk_windows_crash, share_bytes))
             if with_torch:
                 pytorch.activate()
 

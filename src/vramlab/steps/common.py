@@ -96,6 +96,8 @@ class Steps:
         """Take the rest of the card from the driver, behind the target's back."""
         if self.driver.is_integrated(device):
             raise NotRun("filling an integrated GPU would fill the host's memory")
+        if not host.may_overfill():
+            raise NotRun(f"a full card under WSL can crash Windows; set {host.OVERFILL_VARIABLE}=1")
         self._ballasts.append(ballast := Ballast(device))
         room_bytes, piece_bytes = max(room_bytes, RESERVE_BYTES), 16 * GiB
         # Bounded by one reading, because a card that spills never says no.
@@ -117,11 +119,13 @@ class Steps:
     @step(Trait.USES_DEVICE | Trait.FILLS)
     def use_up_pinned(self) -> Ballast:
         self._ballasts.append(ballast := Ballast(0))
-        allowed_bytes = min(4 * GiB, self.witness.available_host_bytes() // 4)
+        allowed_bytes = min(4 * GiB, self.pin_room_bytes())
         taken_bytes, piece_bytes = 0, 256 * MiB
         while piece_bytes >= MiB:
             if taken_bytes + piece_bytes > allowed_bytes:
-                raise NotRun(f"pinning has no limit below {format_size(allowed_bytes)}")
+                raise NotRun(
+                    f"no limit was met within a pin budget of {format_size(allowed_bytes)}"
+                )
             try:
                 with self.driver.using(0):
                     ballast.pinned.append(self.driver.allocate_pinned(piece_bytes))
@@ -195,6 +199,9 @@ class Steps:
 
     def take_findings(self) -> list[str]:
         return [f"{found['kind']}: {found['message']}" for found in self.control.report(FINDINGS)]
+
+    def pin_room_bytes(self) -> int:
+        return self.witness.available_host_bytes() // 4
 
     def _prepare_for_work(self, device: int) -> None:
         """Take what the steps themselves need there, before the test takes any reading."""

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 import vramlab
 from vramlab.errors import CannotRunError, UsageError, unknown_word
-from vramlab.gpu.host import PLATFORMS
+from vramlab.gpu.host import OVERFILL_VARIABLE, PLATFORMS
 from vramlab.gpu.loaded import already_loaded
 from vramlab.sizes import MiB, TiB, format_size, round_up
 
@@ -87,6 +87,7 @@ def environment(
     if machine.vendor == "rocm":
         child.update(dict.fromkeys(_ROCM_ROOTS, str(folder.parent)))
     child["VRAMLAB_PLATFORM"] = platform
+    child[OVERFILL_VARIABLE] = "1"  # no Windows is behind a virtual card
     child[CONFIG_VARIABLE] = _encode(machine, devices, platform, memory_bytes)
     return child
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from vramlab.cli.commands.run import MayOverfill
 from vramlab.errors import CannotRunError, UsageError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def command(
     allow_shared: Annotated[
         bool, Option("--allow-shared", help="Run risky steps on cards that others use.")
     ] = False,
+    may_overfill: MayOverfill = False,
     vendor_dumps: Annotated[
         bool, Option("--vendor-dumps", help="Also save the vendors' dumps, in PACK-unredacted.")
     ] = False,
@@ -42,7 +44,12 @@ def command(
     from vramlab.runner.plan.durations import option_seconds
 
     time_limit_s = option_seconds("--time-limit", time_limit)
-    options = Options(time_limit_s=time_limit_s, allow_shared=allow_shared, say=_say_once)
+    options = Options(
+        time_limit_s=time_limit_s,
+        allow_shared=allow_shared,
+        may_overfill=may_overfill,
+        say=_say_once,
+    )
     run, out = run.expanduser(), _folder(out)
     results, run_folder = load_run(run), run if run.is_dir() else run.parent
     if case is None:

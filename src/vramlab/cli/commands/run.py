@@ -27,6 +27,10 @@ AllowShared = Annotated[
     bool,
     Option("--allow-shared", help="Run filling and crash-prone tests on cards that others use."),
 ]
+MayOverfill = Annotated[
+    bool,
+    Option("--risk-windows-crash", help="Overfill cards under WSL, which can crash Windows."),
+]
 Duration = Annotated[
     str | None, Option(metavar="TIME", help="How long each soak test lasts, such as 10m.")
 ]
@@ -46,6 +50,7 @@ def command(
     strict: Strict = False,
     known_failures: KnownFailureFiles = None,
     allow_shared: AllowShared = False,
+    may_overfill: MayOverfill = False,
     duration: Duration = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="For generated sequences.")] = 0,
     shard: Annotated[str, Option(metavar="I/N", help="Run part I of N, from 1.")] = "1/1",
@@ -70,6 +75,7 @@ def command(
         processes=1 if processes == 0 else processes,
         strict=strict,
         allow_shared=allow_shared,
+        may_overfill=may_overfill,
         duration_s=None if duration is None else option_seconds("--duration", duration),
         known_failure_files=known_failures or [],
         test_globs=tests or [],

@@ -5,7 +5,8 @@ import mmap
 import threading
 from collections import Counter
 
-from vramlab.gpu import Driver, DriverError, host
+from vramlab.gpu import Driver, DriverError
+from vramlab.gpu.host_memory import pin_budget_bytes
 from vramlab.reference.offload.weights import HostRange
 from vramlab.sizes import KiB, round_up
 
@@ -80,10 +81,8 @@ class PinnedPool:
 
 @functools.cache
 def pinned_pool(driver: Driver) -> PinnedPool:
-    """The process's pool. Windows shares less of its memory with GPUs, so there it is smaller."""
-    import psutil
-
-    return PinnedPool(driver, psutil.virtual_memory().total // (4 if host.may_spill() else 2))
+    """The process's pool."""
+    return PinnedPool(driver, pin_budget_bytes())
 
 
 def locked_bytes(part: HostRange) -> int:

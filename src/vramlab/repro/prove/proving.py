@@ -94,12 +94,12 @@ def _prove(
     _repeat(source, attempt, most_runs=_MOST_RUNS)
 
 
-def prove_by_rerun(evidence: Evidence, *, allow_shared: bool) -> Proof:
+def prove_by_rerun(evidence: Evidence, permissions: list[str]) -> Proof:
     source, wanted = Proof(""), broken_rule(evidence.case).partition(":")[0]
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
 
         def attempt() -> tuple[bool, str] | None:
-            ending = _rerun(evidence, Path(folder), allow_shared, [])
+            ending = _rerun(evidence, Path(folder), permissions, [])
             if ending.status not in (0, 1) or not Path(folder, "run", RESULTS).exists():
                 source.not_run_because = ending.output.strip().rpartition("\n")[2]
                 return None
@@ -113,7 +113,7 @@ def prove_by_rerun(evidence: Evidence, *, allow_shared: bool) -> Proof:
     return source
 
 
-def recover_steps(evidence: Evidence, *, allow_shared: bool) -> tuple[str, list[Step]]:
+def recover_steps(evidence: Evidence, permissions: list[str]) -> tuple[str, list[Step]]:
     """The kind and the steps of a case whose process died. Empty if it now survives."""
     from vramlab.repro.prove import journal  # it imports pytest
 
@@ -121,14 +121,14 @@ def recover_steps(evidence: Evidence, *, allow_shared: bool) -> tuple[str, list[
         path = Path(folder, "steps.jsonl")
         path.touch()
         plugin, variables = ["--", f"-p{journal.__name__}"], {journal.FILE_VARIABLE: str(path)}
-        ending = _rerun(evidence, Path(folder), allow_shared, plugin, variables)
+        ending = _rerun(evidence, Path(folder), permissions, plugin, variables)
         return journal.read_journal(path) if ending.status == 1 else ("", [])
 
 
 def _rerun(
     evidence: Evidence,
     folder: Path,
-    allow_shared: bool,
+    permissions: list[str],
     last_words: list[str],
     variables: dict[str, str] | None = None,
 ) -> Exit:
@@ -136,9 +136,7 @@ def _rerun(
     profile = folder / commands.MACHINE_FILE
     profile.write_text(commands.machine_profile(evidence) or "", encoding="utf-8")
     words = commands.rerun_words(evidence, str(profile), [sys.executable, "-P", "-m", "vramlab"])
-    words += ["--out", str(folder / "run"), "-n", "1"]
-    if allow_shared:
-        words.append("--allow-shared")
+    words += ["--out", str(folder / "run"), "-n", "1", *permissions]
     limit_s = _RERUN_LIMIT_S + evidence.case.duration_s
     return run_program([*words, *last_words], os.environ | (variables or {}), limit_s)
 

@@ -23,7 +23,7 @@ from vramlab.repro.record import Step
 from vramlab.results.model import Case, Gpus, Run
 from vramlab.runner.execute import leases
 from vramlab.runner.execute.processes import process_tree
-from vramlab.runner.plan import discovery
+from vramlab.runner.plan import discovery, limits
 from vramlab.runner.plan.planning import has_company
 from vramlab.sizes import GiB
 from vramlab.steps.declaration import Trait
@@ -31,6 +31,7 @@ from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import DEFAULT_MACHINES, launch
 from vramlab.virtual.machines import Machine, load_machine
 
+FILLING = "fill the card"
 _MOST_OUTPUT_BYTES = 20_000
 
 
@@ -155,7 +156,9 @@ def virtual_bench(machine: Machine, cell: Cell, spec: TargetSpec, *, exact: bool
 
 
 @contextlib.contextmanager
-def leased_bench(case: Case, spec: TargetSpec, on_wait: Callable[[], None]) -> Iterator[Bench]:
+def leased_bench(
+    case: Case, spec: TargetSpec, on_wait: Callable[[], None], *, may_overfill: bool
+) -> Iterator[Bench]:
     """On the cards that this process sees, which no other vramlab uses meanwhile."""
     cell = Cell.from_axes(case.cell)
     found = discovery.discover(cell.vendor)
@@ -169,6 +172,7 @@ def leased_bench(case: Case, spec: TargetSpec, on_wait: Callable[[], None]) -> I
         mask = discovery.visibility(cell.vendor, devices)
         exclusive = discovery.exclusive(discovery.discover(cell.vendor, os.environ | mask).cards)
         environment = discovery.target_environment(spec, os.environ | mask, None)
+        environment |= limits.on_hardware(may_overfill, limits.pin_budget_bytes())
         conditions = Conditions(vendor=cell.vendor, exact=False, exclusive=exclusive)
         with contextlib.closing(Bench(environment, conditions, found.driver_path)) as bench:
             yield bench
@@ -180,7 +184,7 @@ def risk_to_others(kind: str, steps: list[Step]) -> str | None:
         step["args"]["size_bytes"] for step in record.leaves(steps) if step["do"] == "allocate"
     ]
     if record.any_has(steps, Trait.FILLS) or max(sizes, default=0) >= GiB:
-        return "fill the card"
+        return FILLING
     if kind == "driver" or "gate" in record.actions(steps):
         return "may crash the driver"
     return None

@@ -30,6 +30,7 @@ class RunOptions:
     processes: int | None = None
     strict: bool = False
     allow_shared: bool = False
+    may_overfill: bool = False
     duration_s: float | None = None
     known_failure_files: list[Path] = field(default_factory=list)
     test_globs: list[str] = field(default_factory=list)
@@ -66,6 +67,7 @@ def rerun_command(
     words += ["--seed", str(options.seed)]
     words += ["--strict"] if options.strict else []
     words += ["--allow-shared"] if options.allow_shared else []
+    words += ["--risk-windows-crash"] if options.may_overfill else []
     words += ["--duration", f"{options.duration_s:g}s"] if options.duration_s else []
     for path in options.known_failure_files:
         words += ["--known-failures", str(path)]

@@ -25,7 +25,7 @@ from vramlab.runner.execute.worker_process import (
     placement_environment,
     pytest_environment,
 )
-from vramlab.runner.plan import discovery
+from vramlab.runner.plan import discovery, limits
 from vramlab.runner.plan.environment import describe_environment
 from vramlab.runner.plan.known_failures import KnownFailures
 from vramlab.runner.plan.planning import Placement, RunPlan, planned_group
@@ -55,6 +55,7 @@ def check_virtual_gpus(plan: RunPlan) -> None:
 def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], None]) -> Ending:
     """Run the plan and store its results. `on_tick` is called on this thread as it goes."""
     started_s = time.monotonic()
+    limits.pin_budget_bytes()  # a mistyped one is refused before it costs the earlier results
     if arguments := options.for_pytest():
         check_pytest_arguments(arguments)
     run = Run(
@@ -130,7 +131,13 @@ class _Scheduler:
         plan, options = state.plan, state.options
         self._state = state
         self._on_tick = on_tick
-        self._processes = options.processes or min(usable_cores(), MAX_DEFAULT_PROCESSES)
+        self._processes = options.processes or min(
+            usable_cores(), MAX_DEFAULT_PROCESSES, limits.workers_that_fit()
+        )
+        # Only groups on real cards lock any memory, and no two of them share a card.
+        cards = sum(len(gpus.testable_cards) for gpus in plan.found.values())
+        share_bytes = limits.pin_budget_bytes() // max(1, min(self._processes, cards))
+        self._limits = limits.on_hardware(options.may_overfill, share_bytes)
         self._runnable = [placement for placement in plan.placements if not placement.refusal]
         self._leases = leases.CardLeases(
             state.stop, partial(state.writer.note, "waiting for GPUs that another run has leased")
@@ -183,7 +190,8 @@ class _Scheduler:
             # Asked again, because a neighbour may have arrived since the run began.
             leased = discovery.discover(cell.vendor, os.environ | mask)
             worker = placed_worker(self._worker, placement, leased.cards)
-            Supervisor(self._state, [placement], worker, environment | mask, leased=leased).run()
+            environment |= mask | self._limits
+            Supervisor(self._state, [placement], worker, environment, leased=leased).run()
 
     def _xdist_workers(self) -> int:
         """xdist costs a process and a collection each, so it gets only the spare cores."""
