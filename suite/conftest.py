@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from vramlab.harness import LABS, Conditions
+from vramlab.harness import LABS, Conditions, gates, races
 from vramlab.harness.offloaders import OffloaderLab
 from vramlab.outcomes import NotRun, Violation
 
@@ -20,14 +20,17 @@ def lab_kind(request):
 
 
 @pytest.fixture
-def new_lab(lab_kind, cell, target_spec, worker, case_details):
+def new_lab(request, lab_kind, cell, target_spec, worker, case_details):
     """Makes labs that are not started yet. The steps of the last one are the case's record."""
+    race = request.node.get_closest_marker("races")
+    is_brief = race and race.kwargs.get("briefly")
     conditions = Conditions(
         vendor=cell.vendor,
         exact=worker.exact,
         exclusive=worker.exclusive,
         may_fill=worker.exclusive is True or worker.allow_shared,
         mismatch=cell.current_device == "other",
+        race_patience_s=race and (gates if is_brief else races).PATIENCE_S,
     )
     labs, open_new_target = [], functools.partial(target_spec.open, cell.vendor)
 
@@ -35,8 +38,12 @@ def new_lab(lab_kind, cell, target_spec, worker, case_details):
         if labs:
             labs[-1].close()
             closed = labs.pop()
-            if closed.spoiled or closed.left_memory:
+            if closed.spoiled or closed.left_memory or closed.damaged_card:
                 worker.retire()
+            worker.damaged_card |= closed.damaged_card
+            if closed.witness.noise_bytes:
+                case_details["noise_bytes"] = closed.witness.noise_bytes
+            make.why_no_race = make.why_no_race or closed.why_no_race
             if strictly and (error := closed.closing_error):
                 raise Violation("cleaning up succeeds", "no error", repr(error)) from error
 
@@ -51,7 +58,7 @@ def new_lab(lab_kind, cell, target_spec, worker, case_details):
         case_details.update(kind=lab_kind, steps=labs[-1].steps)
         return labs[-1]
 
-    make.open_labs, make.close_last = labs, close_last
+    make.open_labs, make.close_last, make.why_no_race = labs, close_last, None
     yield make
     close_last()
 
@@ -142,4 +149,6 @@ def pytest_pyfunc_call(pyfuncitem):
         raise
     # A pass needs no repro, and thousands of records would swell the results.
     del pyfuncitem.funcargs["case_details"]["steps"]
+    if new_lab.why_no_race:
+        raise NotRun(new_lab.why_no_race)
     return result

@@ -5,7 +5,6 @@ torch_memory_saver's first example pauses straight after it has queued a fill, w
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.offering("pausing")
@@ -22,7 +21,7 @@ def test_an_idle_block_can_be_paused_and_resumed(lab):
     lab.synchronize()
     lab.stand_for(0)
     lab.pause()
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "a pause returns the memory")
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a pause returns the memory")
     lab.resume()
     lab.write(block)
     lab.expect(lab.owner(block) == 0, "a resumed block is on its own device")
@@ -30,6 +29,7 @@ def test_an_idle_block_can_be_paused_and_resumed(lab):
 
 
 @pytest.mark.crash_prone
+@pytest.mark.races
 def test_pausing_waits_for_queued_work(lab):
     """Memory is not unmapped while queued work still uses it."""
     busy, other = lab.stream(0, default=True), lab.stream(0)

@@ -4,7 +4,6 @@ import functools
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.sizes import GiB, KiB, MiB
 
 pytestmark = pytest.mark.allocator
@@ -67,12 +66,12 @@ def test_reserved_bytes_agree_with_the_driver(lab):
 
         def expect_agreement(when, owner=owner, unexplained=unexplained):
             gap = lab.growth(owner, unexplained + lab.reserved(owner))
-            lab.expect(gap <= DRIVER_SLACK_BYTES, f"the books miss nothing {when}")
-            lab.expect(gap >= -DRIVER_SLACK_BYTES, f"the books invent nothing {when}")
+            lab.expect(gap <= lab.slack_bytes, f"the books miss nothing {when}")
+            lab.expect(gap >= -lab.slack_bytes, f"the books invent nothing {when}")
 
         for _ in range(2):
             blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
-            blocks.append(lab.allocate_many(32, 512 * KiB, stream))
+            blocks.append(lab.allocate_many(lab.above_noise(32), 512 * KiB, stream))
             lab.synchronize()
             expect_agreement("after allocating")
             lab.free_each(blocks[1:])

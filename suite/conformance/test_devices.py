@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.trends import expect_no_trend
 from vramlab.sizes import KiB, MiB
 
@@ -154,7 +153,7 @@ def test_a_thread_new_to_the_gpu_can_trim(lab):
     lab.switch_thread(1)
     lab.trim()
     lab.switch_thread(0)
-    lab.expect(lab.growth(stream.device, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
+    lab.expect(lab.growth(stream.device, before) <= lab.slack_bytes, "idle memory is returned")
 
 
 @pytest.mark.isolated

@@ -10,7 +10,7 @@ import pytest
 
 from vramlab.sizes import GiB, KiB, MiB
 
-pytestmark = pytest.mark.allocator
+pytestmark = [pytest.mark.allocator, pytest.mark.races]
 sizes = pytest.mark.parametrize("size", [4 * KiB, 24 * MiB], ids=["small", "large"])
 
 MANY_STREAMS = 64
@@ -178,17 +178,23 @@ def test_hundreds_of_blocks_can_be_busy(lab, draws, effort, recorded):
     if recorded:
         lab.require("record_stream")
     busy, other = streams_of_the_last_device(lab)
-    # A real stream's queue has room for about a thousand writes, so one count stays below that.
     for wanted in (draws.past(256), effort(draws.past(4096))):
         size = draws.between(64, 512)
         count = lab.affordable(wanted, size, other, shares=2)
-        blocks = lab.allocate_many(count, size, other if recorded else busy)
+        ends = min(count // 2, 128)
+        first, middle, last = batches = [
+            lab.allocate_many(part, size, other if recorded else busy)
+            for part in (ends, count - 2 * ends, ends)
+        ]
         lab.wait(busy, other)
         lab.gate(busy)
-        lab.write(blocks, busy)
-        if recorded:
+        # A stream has room for about a thousand writes. More would end the gate, which only a
+        # race's clocks can do without.
+        for blocks in batches if lab.conditions.exact or len(middle) < 128 else (first, last):
+            lab.write(blocks, busy)
+        for blocks in batches if recorded else ():
             lab.record_stream(blocks, busy)
-        lab.free(blocks)
+        lab.free_each(batches)
         lab.write(successors := lab.allocate_many(count, size, other))
         expect_no_late_write(lab, [other], [])
         lab.free(successors)

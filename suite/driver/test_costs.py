@@ -3,7 +3,6 @@
 import pytest
 
 from vramlab.gpu.abi import GRANULARITY_MINIMUM, POOL_RESERVED_CURRENT
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_SIZE
 from vramlab.sizes import KiB, MiB
 
@@ -20,7 +19,7 @@ def test_blocks_cost_at_least_their_size(lab, observe, size, count, assumed):
     before = lab.used(0)
     blocks = [lab.get("allocate", size) for _ in range(count)]
     cost = lab.used(0) - before
-    lab.expect(cost >= count * size - DRIVER_SLACK_BYTES, "the driver counts every block")
+    lab.expect(cost >= count * size - lab.slack_bytes, "the driver counts every block")
     observe(f"the cost of {count} blocks of {size} bytes", cost, assumed)
     for block in blocks:
         lab.do("free", block)

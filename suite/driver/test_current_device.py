@@ -6,7 +6,6 @@ Each test names its sources, with the marks that test_error_codes.py explains.
 import pytest
 
 from vramlab.gpu.abi import POINTER_DEVICE_ORDINAL, STREAM_NON_BLOCKING
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_INT, OUT_POINTER
 from vramlab.sizes import KiB, MiB
 
@@ -39,8 +38,8 @@ def test_a_block_is_taken_from_the_current_device(lab):
     block = lab.get("allocate", SIZE)
     lab.set_device(0)
     lab.expect(owner_of(lab, block) == 1, "the pointer names its owner")
-    lab.expect(lab.used(1) - before[1] >= SIZE - DRIVER_SLACK_BYTES, "the owner gives the memory")
-    lab.expect(lab.growth(0, before[0]) <= DRIVER_SLACK_BYTES, "the other device gives none")
+    lab.expect(lab.used(1) - before[1] >= SIZE - lab.slack_bytes, "the owner gives the memory")
+    lab.expect(lab.growth(0, before[0]) <= lab.slack_bytes, "the other device gives none")
 
 
 @pytest.mark.parametrize("thread", [0, 1], ids=["other-device", "new-thread"])
@@ -53,7 +52,7 @@ def test_a_free_acts_on_the_owner(lab, thread):
     lab.switch_thread(thread)
     lab.do("free", block)
     lab.switch_thread(0)
-    lab.expect(lab.growth(1, before) <= DRIVER_SLACK_BYTES, "the owner has its memory back")
+    lab.expect(lab.growth(1, before) <= lab.slack_bytes, "the owner has its memory back")
     lab.expect(lab.get("get_device", out=OUT_INT) == 0, "the current device stays as it was")
 
 
@@ -73,7 +72,7 @@ def test_physical_memory_is_taken_from_the_device_named(lab, memory):
     size = 16 * memory.page_bytes()
     before = lab.used(1)
     memory.create(size, device=1)
-    lab.expect(lab.used(1) - before >= size - DRIVER_SLACK_BYTES, "the device named gives it")
+    lab.expect(lab.used(1) - before >= size - lab.slack_bytes, "the device named gives it")
 
 
 def test_a_copy_reaches_a_block_of_another_device(lab, memory):

@@ -3,7 +3,6 @@
 import pytest
 
 from vramlab.gpu.abi import HOST_PORTABLE
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_POINTER
 from vramlab.outcomes import NotRun
 from vramlab.sizes import GiB, KiB, MiB, format_size
@@ -38,7 +37,7 @@ def test_a_refused_request_keeps_nothing(lab, memory, call):
     before, free = lab.used(0), memory.free_bytes()
     status = lab.attempt(call, OUT_POINTER, free - free % STEP + 3 * STEP, *rest)
     lab.expect(status == OUT_OF_MEMORY, "more than is free is refused as out of memory")
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "a refused request keeps nothing")
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a refused request keeps nothing")
     lab.expect(lab.attempt("allocate", OUT_POINTER, STEP // 2) == 0, "a smaller request succeeds")
 
 
@@ -62,7 +61,7 @@ def pin_until_refused(lab, pin):
         if status.value:
             return pinned, status
         pinned.append(address)
-    raise NotRun(f"no limit was met within a pin budget of {format_size(allowed)}")
+    raise NotRun(f"no limit was met in a pin budget of {format_size(allowed)}")
 
 
 @pytest.mark.only(platform=("wsl", "windows"))

@@ -2,7 +2,6 @@
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.raw import OUT_POINTER
 from vramlab.sizes import GiB
 
@@ -34,7 +33,7 @@ def test_memory_returns_while_its_range_stays_reserved(lab, memory, page):
     address = memory.reserve(size)
     before = lab.used(0)
     use_and_drop(memory, address, size, page)
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "unmap and release return the memory")
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "unmap and release return the memory")
 
 
 def test_memory_returns_once_everything_is_freed(lab, memory, page):
@@ -45,7 +44,7 @@ def test_memory_returns_once_everything_is_freed(lab, memory, page):
     address = memory.reserve(size)
     use_and_drop(memory, address, size, page)
     lab.do("unreserve", address, size)
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "a released handle leaves nothing")
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a released handle leaves nothing")
 
 
 def test_a_mapping_outlives_its_handle(lab, memory, page):

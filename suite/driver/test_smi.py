@@ -2,7 +2,6 @@
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.outcomes import NotRun, Violation
 from vramlab.runner.plan import discovery
 from vramlab.sizes import MiB
@@ -22,8 +21,8 @@ def compare_with_smi(lab):
     lab.synchronize()
     for device, size in enumerate(sizes):
         seen = lab.used_by_smi(device) - before[device]
-        lab.expect(seen >= size - 2 * DRIVER_SLACK_BYTES, "SMI sees a block on its own card")
-        lab.expect(seen <= size + 2 * DRIVER_SLACK_BYTES, "SMI sees no other card's block there")
+        lab.expect(seen >= size - 2 * lab.slack_bytes, "SMI sees a block on its own card")
+        lab.expect(seen <= size + 2 * lab.slack_bytes, "SMI sees no other card's block there")
 
 
 def test_smi_sees_each_block_on_its_card(lab):

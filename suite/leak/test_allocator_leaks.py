@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from vramlab.harness import DRIVER_OBJECTS, DRIVER_SLACK_BYTES
+from vramlab.harness import DRIVER_OBJECTS
 from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend
 from vramlab.sizes import KiB, MiB
 
@@ -112,7 +112,8 @@ def test_trimming_returns_idle_memory(lab, draws):
     """With no live block, a trim gives the driver back all that the target took."""
     lab.require("trim")
     lab.require_giving_back()
-    sizes = [KiB, *[MiB - KiB] * 12, 7 * MiB, 90 * MiB, draws.between(100 * MiB, 600 * MiB)]
+    repeated = [*[MiB - KiB] * 12, 7 * MiB] * lab.above_noise(1)
+    sizes = [KiB, *repeated, 90 * MiB, draws.between(100 * MiB, 600 * MiB)]
     for owner in lab.devices:
         streams = lab.stream(owner), lab.stream(owner), lab.stream(owner, default=True)
         lab.set_device(owner)
@@ -125,7 +126,7 @@ def test_trimming_returns_idle_memory(lab, draws):
             use_once(lab, sizes, stream, *recorded)
             use_many(lab, draws.past(128), 3 * MiB, streams[1])
             lab.trim()
-            lab.expect(lab.growth(owner, before) <= DRIVER_SLACK_BYTES, "idle memory is returned")
+            lab.expect(lab.growth(owner, before) <= lab.slack_bytes, "idle memory is returned")
 
 
 @pytest.mark.exact

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from vramlab.harness import DRIVER_OBJECTS, DRIVER_SLACK_BYTES
+from vramlab.harness import DRIVER_OBJECTS
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.offloader
@@ -35,8 +35,8 @@ def test_unloading_returns_device_memory(lab, new_model):
     lab.stand_for(0)
     cycle(lab, stream, 1, lambda: model)
     before = lab.used(0)
-    cycle(lab, stream, 3, lambda: model)
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "device memory does not grow")
+    cycle(lab, stream, lab.above_noise(3), lambda: model)
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "device memory does not grow")
 
 
 @pytest.mark.exact
@@ -70,7 +70,7 @@ def test_a_loaded_model_does_not_grow(lab, new_model):
     """Pass after pass takes no more of anything, not even what unloading would give back."""
     stream, model = lab.stream(0), new_model()
     gauges = [
-        (lambda: lab.used(0), DRIVER_SLACK_BYTES, "device memory does not grow"),
+        (lambda: lab.used(0), lab.slack_bytes, "device memory does not grow"),
         (lab.host_bytes, 4 * MiB, "host memory does not grow"),
     ]
     if lab.conditions.exact:
@@ -79,7 +79,7 @@ def test_a_loaded_model_does_not_grow(lab, new_model):
         ]
 
     def readings_after_a_stretch():
-        for _ in lab.rounds(8):
+        for _ in lab.rounds(lab.above_noise(8)):
             lab.run(model, stream)
             lab.run(model, stream, interrupt_at=1)
             lab.synchronize()

@@ -9,27 +9,26 @@ import time
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.depth("soak")
 
 READINGS = 40
 QUARTERS = (9, 19, 29, 39)
-ALLOWED_PER_QUARTER = {"device": DRIVER_SLACK_BYTES, "pinned": 0, "host": 4 * MiB}
 
 
 def soak(lab, cycle, cycles_at_least, duration_s, series):
     """The cycles between two readings are counted, not timed, so that the record replays."""
+    allowed_per_quarter = {"device": lab.slack_bytes, "pinned": 0, "host": 4 * MiB}
     started_s = time.monotonic()
-    trial_cycles = max(1, cycles_at_least // READINGS)
+    trial_cycles = max(1, lab.above_noise(cycles_at_least) // READINGS)
     for _ in lab.rounds(trial_cycles):
         cycle()
     cycles = max(
         trial_cycles, trial_cycles * duration_s / (time.monotonic() - started_s) / READINGS
     )
 
-    readings = {name: [] for name in ALLOWED_PER_QUARTER}
+    readings = {name: [] for name in allowed_per_quarter}
     for _ in range(READINGS):
         for _ in lab.rounds(int(cycles)):
             cycle()
@@ -46,7 +45,7 @@ def soak(lab, cycle, cycles_at_least, duration_s, series):
         if taken:
             rises = [taken[end] - taken[start] for start, end in itertools.pairwise(QUARTERS)]
             least = min(rises, key=lambda rise: rise.value)
-            lab.expect(least <= ALLOWED_PER_QUARTER[name], f"{name} memory stops growing")
+            lab.expect(least <= allowed_per_quarter[name], f"{name} memory stops growing")
 
 
 @pytest.mark.allocator

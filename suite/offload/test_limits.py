@@ -2,8 +2,8 @@
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES, Sweeps
-from vramlab.sizes import MiB
+from vramlab.harness import Sweeps
+from vramlab.sizes import MiB, round_up
 
 pytestmark = pytest.mark.offloader
 
@@ -12,7 +12,8 @@ pytestmark = pytest.mark.offloader
 def test_the_budget_is_held(lab, new_model, draws):
     """Weights and transfer buffers together stay within the budget, so some weights are evicted."""
     lab.require_heeded("budget_bytes")
-    stream, unit = lab.stream(0), lab.unit_bytes(6 * MiB)
+    stream, slack = lab.stream(0), lab.budget_slack_bytes(0)
+    unit = lab.unit_bytes(round_up(slack * 3 // 2, 2 * MiB))  # so that one too many shows
     layers, budget = [1, 1, 1.5, 1, 1, 1, *[1] * draws.randrange(4)], 4
     lab.trim()
     before = lab.used(0)
@@ -22,8 +23,8 @@ def test_the_budget_is_held(lab, new_model, draws):
             lab.gate(stream)
         result = lab.run(model, stream, measure=True, interrupt_at=interrupt_at)
         taken = lab.peak_used(result) - before
-        lab.expect(taken >= unit, "the weights in use are on the device")
-        lab.expect(taken <= budget * unit + DRIVER_SLACK_BYTES, "the budget is held")
+        lab.expect(taken >= unit - lab.witness.noise_bytes, "the weights in use are on the device")
+        lab.expect(taken <= budget * unit + slack, "the budget is held")
         # Right weights from less memory than they fill prove that something was evicted.
         lab.expect(lab.wrong_weights(result) == 0, "every layer finds its own weight")
 
@@ -35,8 +36,8 @@ def test_other_devices_are_left_alone(lab, new_model):
     stream = lab.stream(1)
     lab.stand_for(1)
     before = lab.used(0)
-    lab.run(new_model(device=1, unit_bytes=lab.unit_bytes(6 * MiB)), stream)
-    lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "device 0 is left alone")
+    lab.run(new_model(device=1, unit_bytes=lab.unit_bytes(lab.above_noise(6 * MiB))), stream)
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "device 0 is left alone")
 
 
 @pytest.mark.fills

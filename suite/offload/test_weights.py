@@ -47,6 +47,7 @@ def test_any_number_of_layers_will_do(lab, new_model, draws, effort):
 
 
 @every_mode
+@pytest.mark.races
 def test_a_weight_outlasts_slow_compute(lab, new_model):
     """A weight is not overwritten or freed while the compute stream has yet to read it."""
     # The first pass may take a path of its own.
@@ -61,6 +62,7 @@ def test_a_weight_outlasts_slow_compute(lab, new_model):
 
 
 @pytest.mark.axes("async")
+@pytest.mark.races
 def test_a_pass_may_use_another_stream(lab, new_model):
     """The stream that counts is the one of the pass in hand, not the one of the first pass."""
     first, second = lab.stream(0), lab.stream(0)
@@ -95,6 +97,7 @@ def test_any_thread_may_load_run_and_unload(lab, new_model):
 
 @pytest.mark.crash_prone
 @every_mode
+@pytest.mark.races
 def test_unloading_spares_queued_work(lab, new_model):
     """A pass that is still queued when its model is unloaded reads that model's weights."""
     stream = lab.stream(0)

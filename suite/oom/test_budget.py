@@ -2,7 +2,6 @@
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.allocator
@@ -17,10 +16,11 @@ def test_a_budget_is_held(lab, draws):
     lab.trim()
     before = lab.used(0)
     lab.set_budget(0, budget)
+    slack = lab.budget_slack_bytes(0)
 
     def ask_for_more(size, on_stream):
         # Before each, because a refusal may make the target give back what it overspent.
-        lab.expect(lab.growth(0, before + budget) <= DRIVER_SLACK_BYTES, "the budget is held")
+        lab.expect(lab.growth(0, before + budget) <= slack, "the budget is held")
         return lab.allocate(size, on_stream, may_refuse=True)
 
     for size, on_stream, trims in (
@@ -60,7 +60,7 @@ def test_a_budget_can_be_changed(lab):
         lab.set_budget(0, budget)
         before = lab.used(0)
         lab.allocate(BUDGET // 4, stream, may_refuse=True)
-        lab.expect(lab.growth(0, before) <= DRIVER_SLACK_BYTES, "a lowered budget is held")
+        lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a lowered budget is held")
     lab.expect(lab.damage() == 0, "live blocks keep their contents")
 
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES, Sweeps
+from vramlab.harness import Sweeps
 from vramlab.sizes import KiB, MiB
 
 pytestmark = [
@@ -86,7 +86,7 @@ def test_a_fault_while_allocating_does_no_harm(on_fresh_targets, sweeps, worker)
         if allocate(lab, stream, injection, size).address is not None:
             return
         kept = lab.ledger("device_bytes")
-        if kept.value - before.value > DRIVER_SLACK_BYTES:  # then that must serve a second try
+        if kept.value - before.value > lab.slack_bytes:  # then that must serve a second try
             block = lab.allocate(size, stream, may_refuse=True)
             more = lab.ledger("device_bytes") - kept
             lab.expect(more <= size - 1, f"nothing is lost when call {injection.nth} fails")

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from vramlab.harness import DRIVER_SLACK_BYTES
 from vramlab.harness.churn import churn
 from vramlab.harness.trends import expect_no_lasting_rise
 from vramlab.sizes import KiB, MiB
@@ -62,8 +61,10 @@ def test_blocks_survive_churn_on_a_full_card(lab, draws, effort):
         expect_intact(lab)
         if unexplained is not None:
             gap = lab.growth(device, unexplained + lab.reserved(device))
-            lab.expect(gap <= SHARED_PAGES_BYTES, "the books miss nothing")
-            lab.expect(gap >= -DRIVER_SLACK_BYTES, "the books invent nothing")
+            lab.expect(
+                gap <= SHARED_PAGES_BYTES + lab.witness.noise_bytes, "the books miss nothing"
+            )
+            lab.expect(gap >= -lab.slack_bytes, "the books invent nothing")
         lab.free_each(live)
 
 
@@ -76,7 +77,7 @@ def test_a_budget_holds_through_churn(lab, draws, effort):
     lab.set_budget(0, budget)
     if lab.conditions.exact:
         lab.reset_peaks()
-    allowed = budget + SHARED_PAGES_BYTES
+    allowed = budget + SHARED_PAGES_BYTES + lab.witness.noise_bytes
     for _ in range(3):
         live = churn(lab, draws, streams, effort(128), largest_bytes=budget // 2, **UNDER_PRESSURE)
         lab.expect(lab.growth(0, before) <= allowed, "the budget is held")
@@ -93,15 +94,16 @@ def test_churn_leaves_nothing_behind(lab, draws, effort):
         lab.require_giving_back()
     streams = [stream for device in lab.devices[:2] for stream in three_streams(lab, device)]
     gives_back, seed = lab.offers("trim") and not lab.offers("keeps_memory"), draws.random()
+    moves = lab.above_noise(effort(256))
 
     def stretch():
-        lab.free_each(churn(lab, type(draws)(seed), streams, effort(256), trim_share=0.005))
+        lab.free_each(churn(lab, type(draws)(seed), streams, moves, trim_share=0.005))
         lab.settle()
         if not lab.conditions.exact:
             return [lab.used(device) for device in lab.devices[:2]]
         return [lab.ledger(e) for e in ("events", "streams", *["device_bytes"] * gives_back)]
 
-    slack = 0 if lab.conditions.exact else DRIVER_SLACK_BYTES
+    slack = 0 if lab.conditions.exact else lab.slack_bytes
     expect_no_lasting_rise(lab, stretch(), stretch, slack, "nothing piles up")
 
 

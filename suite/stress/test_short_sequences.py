@@ -8,6 +8,7 @@ from vramlab.sizes import KiB, MiB
 pytestmark = [
     pytest.mark.allocator,
     pytest.mark.fills,
+    pytest.mark.races(briefly=True),
     pytest.mark.only(platform="linux"),
     pytest.mark.time_limit(600),
 ]

@@ -52,7 +52,6 @@ def _cgroup_rooms_bytes() -> Iterator[int]:
                 with contextlib.suppress(OSError, ValueError):  # absent, or "max"
                     room_bytes = int((folder / limit).read_text())
                     room_bytes -= int((folder / usage).read_text())
-                    figures = dict(
-                        map(str.split, (folder / "memory.stat").read_text().splitlines())
-                    )
+                    lines = (folder / "memory.stat").read_text().splitlines()
+                    figures = dict(map(str.split, lines))
                     yield max(0, room_bytes + int(figures.get(cache, 0)))

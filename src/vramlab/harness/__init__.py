@@ -6,9 +6,8 @@ from vramlab.harness.offloaders import OffloaderLab
 from vramlab.harness.raw import DriverLab
 from vramlab.harness.recording import replay
 from vramlab.harness.sweeps import Sweeps
-from vramlab.steps.common import DRIVER_SLACK_BYTES
 
-__all__ = ["DRIVER_OBJECTS", "DRIVER_SLACK_BYTES", "LABS", "Conditions", "Lab", "Sweeps", "replay"]
+__all__ = ["DRIVER_OBJECTS", "LABS", "Conditions", "Lab", "Sweeps", "replay"]
 
 LABS: dict[str, type[Lab]] = {
     "allocator": AllocatorLab,

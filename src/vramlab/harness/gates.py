@@ -1,8 +1,8 @@
 """Gates: host callbacks that hold a stream back, as a long kernel would.
 
-A gate ends when it is opened, or when the test has made no progress for PATIENCE_S: a target may
-wait for the stream, and that must not deadlock. Ending early can hide a race from the byte
-patterns, but can never fail a correct target.
+A gate ends when it is opened, or when the test has made no progress for a while: a target may wait
+for the stream, and that must not deadlock. Ending early can hide a race from the byte patterns, but
+can never fail a correct target.
 """
 
 import ctypes
@@ -21,24 +21,29 @@ _in_reach_of_driver: list[object] = []  # it may use any of these at any later t
 
 
 class PatientGates(Gates):
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, patience_s: float | None = None) -> None:
         super().__init__(driver)
         self._shut: list[Semaphore | Event] = []
+        self._patience_s = patience_s or PATIENCE_S
         self._renewed_s = 0.0
 
     def hold_back(self, stream: int) -> None:
-        self._shut.append((Semaphore if sys.platform == "linux" else Event)(self._driver, stream))
+        kind = Semaphore if sys.platform == "linux" else Event
+        self._shut.append(kind(self._driver, stream, self._patience_s))
 
     def renew_patience(self) -> None:
         """Cheap enough to follow every call of the target."""
-        if self._shut and (now_s := time.monotonic()) > self._renewed_s + PATIENCE_S / 16:
-            self._renewed_s = now_s
-            for gate in self._shut:
-                gate.renew_patience()
+        if self._shut and time.monotonic() > self._renewed_s + PATIENCE_S / 16:
+            self._renew()
 
     def open(self) -> None:
         while self._shut:
             self._shut.pop().open()
+
+    def _renew(self) -> None:
+        self._renewed_s = time.monotonic()
+        for gate in self._shut:
+            gate.renew_patience(self._patience_s)
 
 
 class _TimerEvent(ctypes.Structure):
@@ -66,7 +71,7 @@ class Semaphore:
     extension modules do by default.
     """
 
-    def __init__(self, driver: Driver, stream: int) -> None:
+    def __init__(self, driver: Driver, stream: int, patience_s: float) -> None:
         self._libc = libc = _c_library()
         self._semaphore = (c_void_p * 4)()
         _in_reach_of_driver.append(self._semaphore)
@@ -76,11 +81,11 @@ class Semaphore:
         self._timer = c_void_p()
         if libc.timer_create(time.CLOCK_MONOTONIC, byref(expiry), byref(self._timer)):
             raise OSError("the system has no timer left for a gate")
-        self.renew_patience()
+        self.renew_patience(patience_s)
         driver.calls.check("call_on_stream", stream, libc.sem_wait, address)
 
-    def renew_patience(self) -> None:
-        once = (c_long * 4)(0, 0, *divmod(int(PATIENCE_S * 1e9), 10**9))  # struct itimerspec
+    def renew_patience(self, patience_s: float) -> None:
+        once = (c_long * 4)(0, 0, *divmod(int(patience_s * 1e9), 10**9))  # struct itimerspec
         self._libc.timer_settime(self._timer, 0, once, None)
 
     def open(self) -> None:
@@ -91,14 +96,14 @@ class Semaphore:
 class Event:
     """For Windows. It needs the GIL, so there a target must let go of that while it waits."""
 
-    def __init__(self, driver: Driver, stream: int) -> None:
+    def __init__(self, driver: Driver, stream: int, patience_s: float) -> None:
         self._opened = threading.Event()
-        self.renew_patience()
+        self.renew_patience(patience_s)
         _in_reach_of_driver.append(hold := abi.HostFunction(self._hold))
         driver.calls.check("call_on_stream", stream, hold, None)
 
-    def renew_patience(self) -> None:
-        self._deadline_s = time.monotonic() + PATIENCE_S
+    def renew_patience(self, patience_s: float) -> None:
+        self._deadline_s = time.monotonic() + patience_s
 
     def open(self) -> None:
         self._opened.set()

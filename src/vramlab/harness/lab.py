@@ -1,9 +1,10 @@
 """The steps as the suite takes them: recorded, judged, and cleaned up after."""
 
 import bisect
+import contextlib
 import functools
 import itertools
-import threading
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,11 +15,14 @@ from vramlab import gpu
 from vramlab.gpu import host
 from vramlab.gpu.errors import DeviceError
 from vramlab.gpu.host_memory import pin_budget_bytes
+from vramlab.harness import side_streams
 from vramlab.harness.gates import PatientGates
+from vramlab.harness.gauge import MOST_NOISE_BYTES
+from vramlab.harness.races import RaceGates
 from vramlab.harness.recording import StepLog
 from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun, Unsupported, Violation
-from vramlab.sizes import GiB, format_size
+from vramlab.sizes import GiB, MiB, format_size
 from vramlab.steps.claims import Claim, Reading
 from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream
 from vramlab.steps.declaration import DECLARATIONS, Trait, step
@@ -34,10 +38,10 @@ OVERFILL_REASON = (
 )
 _MOST_SAMPLES = 2000
 
-# Kept for the life of the process, as PyTorch keeps its own: a target may remember a stream from
-# one case to the next, and a destroyed handle crashes ROCm 7.
-_side_streams: dict[tuple[str, int], list[int]] = defaultdict(list)
-_creating_streams = threading.Lock()
+_DAMAGE_BYTES = 256 * MiB  # more than a driver's kernels and tables take as it goes
+_STREAMS_OF_A_TARGET = 2  # one for each direction of copying
+
+_at_first_start_bytes: dict[tuple[str, int], int] = {}  # by vendor and device
 _pin_budget_bytes = functools.cache(pin_budget_bytes)
 
 
@@ -48,6 +52,7 @@ class Conditions:
     exclusive: bool | None = True  # whether the cards are this process's alone; None if unknown
     may_fill: bool = True  # whether ballast is allowed, in a test that has not asked for it
     mismatch: bool = False  # whether the cell's current device is `other`
+    race_patience_s: float | None = None  # of a target's wait, in a test that is about a race
 
 
 class Lab(StepLog, Steps):
@@ -66,15 +71,18 @@ class Lab(StepLog, Steps):
             self.driver, exclusive=conditions.exclusive, exact=conditions.exact
         )
         self.spoiled = False  # set by `close` if no later case can trust this process
-        self.left_memory = (
-            False  # set by `close` if the target kept some, which no case may inherit
-        )
+        self.left_memory = False  # set by `close` if some was kept, which no case may inherit
+        self.damaged_card = False  # set by `close` if much is missing, whoever may have it
         self.lasting_target: Any = None  # one that kept some, and cannot be closed
         self.closing_error: Exception | None = None
         self.samples: list[tuple[float, int]] | None = None  # (time, bytes used), if wanted
         self._open_target = open_target
         self.target = None
-        self.gates = PatientGates(self.driver)
+        self._race_gates = None
+        if conditions.race_patience_s and not conditions.exact:  # clocks need no gate to hold
+            self._race_gates = RaceGates(self.driver, conditions.race_patience_s)
+        self.gates = self._race_gates or PatientGates(self.driver)
+        self.why_no_race: str | None = None  # set by `finish`
         self._may_overfill = host.may_overfill()
         self.may_fill_card = conditions.may_fill and self._may_overfill
         self.used_devices = []
@@ -83,6 +91,21 @@ class Lab(StepLog, Steps):
             self.control = Control()
 
     # Not steps: these decide which steps a test takes
+
+    @property
+    def slack_bytes(self) -> int:
+        """How far a reading may be from what the target accounts for."""
+        noises_bytes = [self.witness.gauge(device).noise_bytes for device in self.used_devices]
+        return DRIVER_SLACK_BYTES + min(max(noises_bytes, default=0), MOST_NOISE_BYTES)
+
+    def above_noise(self, amount: int) -> int:
+        """A count or a size, grown so that a fault stands as far above the slack as ever."""
+        return amount * math.ceil(self.slack_bytes / DRIVER_SLACK_BYTES)
+
+    def budget_slack_bytes(self, device: int) -> int:
+        """What the driver charges for a target's streams is no part of its budget."""
+        stream_bytes = 0 if self.conditions.exact else self.witness.gauge(device).stream_bytes
+        return self.slack_bytes + _STREAMS_OF_A_TARGET * stream_bytes
 
     def offers(self, feature: str) -> bool:
         return bool(getattr(self.target, feature, False))
@@ -151,7 +174,19 @@ class Lab(StepLog, Steps):
             self._drain()
             self._sample()
         else:
+            if self._race_gates:
+                self._race_gates.note_overtaking(stream)
             super().synchronize(stream)
+
+    def gate(self, stream: Stream) -> None:
+        super().gate(stream)
+        if self._race_gates:
+            self._race_gates.note_gate(stream)
+
+    def wait(self, stream: Stream, earlier: Stream) -> None:
+        super().wait(stream, earlier)
+        if self._race_gates:
+            self._race_gates.note_wait(stream, earlier)
 
     def leave_free(self, device: int, room_bytes: int) -> Ballast:
         if not self._may_overfill:
@@ -162,6 +197,7 @@ class Lab(StepLog, Steps):
         """End every test: whatever it was about, a device error or a race fails it."""
         self._drain()
         self._check_findings()
+        self.why_no_race = self._race_gates.why_no_race() if self._race_gates else None
 
     def close(self) -> None:
         """Give everything back, as far as the target and the driver still allow."""
@@ -180,6 +216,9 @@ class Lab(StepLog, Steps):
         self.left_memory = self.target is not None and self._has_left_memory()
         if self.left_memory and not self.offers("close"):
             self.lasting_target = self.target
+        if not (self.left_memory or self.spoiled):
+            with contextlib.suppress(NotRun, DeviceError):
+                self.damaged_card = any(map(self._is_damaged, self.used_devices))
         self.target = None
 
     def _has_left_memory(self) -> bool:
@@ -190,24 +229,33 @@ class Lab(StepLog, Steps):
         ledger = self.control.ledger()
         return sum(ledger.device_bytes) + ledger.pinned_bytes > (DRIVER_SLACK_BYTES if trims else 0)
 
+    def _is_damaged(self, device: int) -> bool:
+        allowed_bytes = _at_first_start_bytes[self.driver.vendor, device] + _DAMAGE_BYTES
+        if self.witness.gauge(device).raw_bytes() <= allowed_bytes:
+            return False
+        return self.witness.lowest_bytes(device, allowed_bytes) > allowed_bytes
+
+    def _use_device(self, device: int) -> None:
+        if (key := (self.driver.vendor, device)) not in _at_first_start_bytes:
+            _at_first_start_bytes[key] = self.witness.gauge(device).raw_bytes()
+        bisect.insort(self.used_devices, device)
+
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         traits = DECLARATIONS[name].traits
         if Trait.EXACT in traits and not self.conditions.exact:
             raise Unsupported("needs the virtual driver's ledger or injected failures")
         if Trait.USES_DEVICE in traits and arguments.get("device", 0) not in self.used_devices:
-            bisect.insort(self.used_devices, arguments.get("device", 0))
+            self._use_device(arguments.get("device", 0))
+        if self._race_gates:
+            with self._race_gates.during_step(may_wait=Trait.NEVER_WAITS not in traits):
+                return super()._take(name, action, arguments)
         result = super()._take(name, action, arguments)
         self.gates.renew_patience()
         return result
 
     def _side_stream(self, device: int) -> int:
         """One that this case has not used yet."""
-        with _creating_streams:
-            streams = _side_streams[self.driver.vendor, device]
-            number = next(self._stream_numbers[device])
-            while len(streams) <= number:
-                streams.append(super()._side_stream(device))
-            return streams[number]
+        return side_streams.get(self.driver, device, next(self._stream_numbers[device]))
 
     def _sample(self) -> None:
         if self.samples is not None and len(self.samples) < _MOST_SAMPLES:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from vramlab.harness import side_streams
 from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import MiB, format_size
@@ -36,6 +37,14 @@ class OffloaderLab(Lab, OffloaderSteps):
 
     def pin_room_bytes(self) -> int:
         return super().pin_room_bytes() - sum(map(_pinnable_bytes, self._loaded))
+
+    def gate(self, stream: Stream) -> None:
+        """The target's own streams are out of sight, so the suite's stand for them."""
+        super().gate(stream)
+        if self._race_gates:
+            for number in range(2):
+                raw = side_streams.get(self.driver, stream.device, number)
+                self._race_gates.note_overtaking(Stream(stream.device, raw))
 
     def unload(self, model: Model) -> None:
         if model in self._loaded:

@@ -15,7 +15,7 @@ from vramlab.harness.lab import Lab
 from vramlab.outcomes import NotRun
 from vramlab.steps.allocators import Block
 from vramlab.steps.claims import Reading
-from vramlab.steps.common import DRIVER_SLACK_BYTES, Stream
+from vramlab.steps.common import Stream
 
 __tracebackhide__ = True
 _FILLING_STRETCHES = 6
@@ -47,7 +47,8 @@ def expect_no_lasting_rise(
 def expect_no_trend(
     lab: AllocatorLab, stream: Stream, cycle: Callable[[], object], times: int, rule: str
 ) -> None:
-    """A stretch is `times` cycles."""
+    """A stretch is `times` cycles, or as many more as a noisy card needs."""
+    times = lab.above_noise(times)
     device, footprint = stream.device, _Footprint(lab, stream.device)
 
     def run(stretches: float) -> None:
@@ -64,14 +65,14 @@ def expect_no_trend(
     rise = rise_over(1)
     if rise.value > 0 or footprint.rises_bytes[-1] > 0:
         rise = least(rise, rise_over(1))
-    if rise.value > DRIVER_SLACK_BYTES:
+    if rise.value > lab.slack_bytes:
         # A deep cache may still be filling. If the card has room, it gets time to fill.
         further_bytes = (_FILLING_STRETCHES + 2) * rise.value
         if further_bytes < lab.driver.memory_info(device).free_bytes * 3 // 4:
             rises = [rise_over(2) for _ in range(_FILLING_STRETCHES // 2 + 1)]
             # Frees that are made in batches rise and fall. A leak never falls.
-            rise = next((each for each in rises if each.value < -DRIVER_SLACK_BYTES), rises[-1])
-    lab.expect(rise <= DRIVER_SLACK_BYTES, rule)
+            rise = next((each for each in rises if each.value < -lab.slack_bytes), rises[-1])
+    lab.expect(rise <= lab.slack_bytes, rule)
     if stretches := footprint.stretches_to_show_a_leak():
         _expect_nothing_stranded(lab, stream, lambda: run(stretches), rule)
 
@@ -92,7 +93,7 @@ def _expect_nothing_stranded(
         work()
         readings.append(stranded())
     first, second, third = readings
-    lab.expect(least(second - first, third - second) <= DRIVER_SLACK_BYTES, rule)
+    lab.expect(least(second - first, third - second) <= lab.slack_bytes, rule)
 
 
 class _Footprint:
@@ -133,6 +134,7 @@ class _Footprint:
         rise_bytes = min(self.rises_bytes[-2:])
         if rise_bytes <= 0:
             return 0
-        affordable = max(1, _MOST_FURTHER_REQUESTS // max(1, self._requests_a_stretch))
-        stretches = min(math.ceil(4 * DRIVER_SLACK_BYTES / rise_bytes), affordable)
-        return stretches if stretches * rise_bytes > DRIVER_SLACK_BYTES else 0
+        most_requests = self._lab.above_noise(_MOST_FURTHER_REQUESTS)
+        affordable = max(1, most_requests // max(1, self._requests_a_stretch))
+        stretches = min(math.ceil(4 * self._lab.slack_bytes / rise_bytes), affordable)
+        return stretches if stretches * rise_bytes > self._lab.slack_bytes else 0

@@ -1,26 +1,27 @@
-"""The suite's witness, which allows for other users of the card and for readings that move."""
-
-import os
-from collections import deque
+"""The suite's witness, which allows for the driver's own accounting and the card's other users."""
 
 import psutil
 
 from vramlab.gpu import Driver
 from vramlab.gpu.smi import CardReading, open_smi
+from vramlab.harness import side_streams
+from vramlab.harness.gauge import Gauge
 from vramlab.outcomes import NotRun
 from vramlab.steps.witness import Witness
+from vramlab.virtual.control import Control
 
-_STEADY_READINGS = 4
-_MOST_READINGS = 200
+_gauges: dict[tuple[str, int], Gauge] = {}  # by vendor and device
 
 
 class ThoroughWitness(Witness):
     def __init__(self, driver: Driver, *, exclusive: bool | None, exact: bool = False) -> None:
         super().__init__(driver)
         self._exclusive = exclusive
+        self._control = Control() if exact else None
         if exact:
             self._late_s = 0
         self.may_have_seen_neighbour = False
+        self.noise_bytes = 0  # the most of any card that has been read
 
     @classmethod
     def for_card(cls, driver: Driver, device: int) -> "ThoroughWitness":
@@ -29,24 +30,28 @@ class ThoroughWitness(Witness):
         shared = card.drives_display or len(card.processes or ()) > 1
         return cls(driver, exclusive=False if shared else None)
 
-    def reading_bytes(self, device: int) -> int:
-        if self._exclusive is False:
-            own_bytes = (self.card(device).processes or {}).get(os.getpid())
-            if own_bytes is None:
-                raise NotRun("the card is shared, and SMI does not give this process's own memory")
-            return own_bytes
-        self.may_have_seen_neighbour |= self._exclusive is None
-        return super().reading_bytes(device)
+    def gauge(self, device: int) -> Gauge:
+        """The first call for a device measures it, and so makes a context there."""
+        key = self._driver.vendor, device
+        if key not in _gauges:
+            gauge = Gauge(self._driver, device)
+            if not (self._control and self._exclusive):
+                gauge.calibrate(exclusive=self._exclusive)
+            _gauges[key] = gauge
+        return _gauges[key]
 
-    def settled_bytes(self, device: int) -> int:
-        """A reading that has stopped moving."""
-        self._driver.synchronize(device)
-        latest: deque[int] = deque(maxlen=_STEADY_READINGS)
-        for _ in range(_MOST_READINGS):
-            latest.append(self.reading_bytes(device))
-            if latest.count(latest[0]) == _STEADY_READINGS:
-                return latest[0]
-        raise NotRun(f"memory use on device {device} keeps moving while this process is idle")
+    def reading_bytes(self, device: int) -> int:
+        """Without what the suite's own streams cost. The ledger says that, and what is spare."""
+        gauge = self.gauge(device)
+        self.may_have_seen_neighbour |= not (self._exclusive or gauge.is_own)
+        self.noise_bytes = max(self.noise_bytes, gauge.noise_bytes)
+        if self._control:
+            used_bytes, ledger = gauge.steady_bytes(), self._control.ledger()
+            return used_bytes - ledger.chunk_spare_bytes[device] - ledger.stream_bytes[device]
+        return gauge.fine_bytes() - gauge.stream_bytes * side_streams.count(self._driver, device)
+
+    def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
+        return super().lowest_bytes(device, hoped_bytes + self.gauge(device).noise_bytes)
 
     def smi_bytes(self, device: int) -> int:
         used_bytes = self.card(device).used_bytes

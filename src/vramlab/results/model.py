@@ -89,11 +89,13 @@ class Card(_Stored):
     integrated: bool = False
     drives_display: bool | None = None
     other_processes: int | None = None
+    unexplained_bytes: int | None = None
+    """In use by SMI's account, where that is more than an idle card's and nobody is listed."""
 
     @property
     def exclusive(self) -> bool | None:
         """Whether nothing else uses the card, or None if SMI cannot tell."""
-        if self.drives_display or self.other_processes:
+        if self.drives_display or self.other_processes or self.unexplained_bytes:
             return False
         return None if None in (self.drives_display, self.other_processes) else True
 

@@ -11,7 +11,9 @@ Under `vramlab run` the runner passes an assignment. Under plain pytest the opti
 one environment, and `vramlab.runner.standalone` does the runner's part.
 """
 
+import atexit
 import functools
+import os
 import pickle
 from collections.abc import Generator
 from pathlib import Path
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from vramlab.targets.spec import TargetSpec
 
 _WORKER = pytest.StashKey[Worker]()
+_HAS_FAILED = pytest.StashKey[bool]()
+_IS_WRECKED = pytest.StashKey[bool]()
 _AXIS_HELP = {
     "vendor": "cuda or rocm; default: whichever has a GPU, or else cuda",
     "machine": "a virtual machine's name or file",
@@ -168,7 +172,18 @@ def pytest_runtest_makereport(
     elif report.failed and CASE in item.stash and item.get_closest_marker("exact"):
         # A target that mishandled an injected failure may stay broken, and fail later cases too.
         item.config.stash[_WORKER].retire()
+    if report.failed:
+        item.stash[_HAS_FAILED] = True
+    if call.when == "teardown" and _HAS_FAILED in item.stash:
+        item.session.stash[_IS_WRECKED] = item.config.stash[_WORKER].damaged_card
     return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """A driver that broke a case and the card may abort as it exits too, which is no second bug."""
+    if session.stash.get(_IS_WRECKED, False) and session.config.getoption("vramlab_assignment"):
+        atexit.register(os._exit, int(session.exitstatus))
 
 
 @pytest.fixture

@@ -180,7 +180,7 @@ class AllocatorSteps(Steps):
 
     # Using and inspecting blocks
 
-    @step(Trait.QUEUES)
+    @step(Trait.QUEUES | Trait.NEVER_WAITS)
     def write(self, held: Block | Batch, stream: Stream | None = None) -> None:
         """Queue a fresh pattern, by default on the block's own stream."""
         for block, address in blocks_of(held):

@@ -57,13 +57,13 @@ class Steps:
         self._prepare_for_work(device)
         return Stream(device, 0 if default else self._side_stream(device))
 
-    @step(Trait.ORDERS)
+    @step(Trait.ORDERS | Trait.NEVER_WAITS)
     def gate(self, stream: Stream) -> None:
         """Stands in for a long kernel: what is queued on `stream` next has to wait."""
         with self.driver.using(stream.device):
             self.gates.hold_back(stream.raw)
 
-    @step(Trait.ORDERS)
+    @step(Trait.ORDERS | Trait.NEVER_WAITS)
     def wait(self, stream: Stream, earlier: Stream) -> None:
         with self.driver.using(earlier.device):
             event = self.driver.create_event()
@@ -123,9 +123,7 @@ class Steps:
         taken_bytes, piece_bytes = 0, 256 * MiB
         while piece_bytes >= MiB:
             if taken_bytes + piece_bytes > allowed_bytes:
-                raise NotRun(
-                    f"no limit was met within a pin budget of {format_size(allowed_bytes)}"
-                )
+                raise NotRun(f"no limit was met in a pin budget of {format_size(allowed_bytes)}")
             try:
                 with self.driver.using(0):
                     ballast.pinned.append(self.driver.allocate_pinned(piece_bytes))

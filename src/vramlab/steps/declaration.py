@@ -21,6 +21,7 @@ class Trait(enum.Flag):
     ALL_BLOCKS = enum.auto()  # may look at every live block
     QUEUES = enum.auto()  # work on a stream
     ORDERS = enum.auto()  # the work on a stream
+    NEVER_WAITS = enum.auto()  # for a gate, unless the stream's queue is full
 
     AMOUNT = INERT | OBSERVES | MEASURES
 

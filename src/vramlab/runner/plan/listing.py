@@ -71,6 +71,8 @@ def _use_of(card: Card) -> str:
         return "nothing else uses it"
     users = ["drives a display"] if card.drives_display else []
     users += ["serves another process"] if card.other_processes else []
+    if card.unexplained_bytes:
+        users.append(f"has {format_size(card.unexplained_bytes)} in use that SMI does not explain")
     use = " and ".join(users) or "SMI cannot tell who uses it"
     return f"{use}, so filling and crash-prone tests need --allow-shared"
 

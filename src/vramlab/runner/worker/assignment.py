@@ -32,6 +32,8 @@ class Worker:
     exclusive: bool | None = True
     """No display and no other process is on a leased card. None if SMI cannot tell."""
     retired: bool = False
+    damaged_card: bool = False
+    """A case has left much of a card in use, which only the end of this process gives back."""
 
     def retire(self) -> None:
         """Run no further case in this process, because its driver is spoiled."""

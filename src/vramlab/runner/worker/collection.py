@@ -26,6 +26,7 @@ MARKERS = (
     "exact: needs the virtual driver's ledger, race detection or injected failures",
     "fills: fills the card, so a shared card needs --allow-shared",
     "crash_prone: may crash the driver, so a shared card needs --allow-shared",
+    "races(briefly=False): needs its gates to hold; with many of them, a target's wait is brief",
     "isolated: gets a process to itself",
     "time_limit(seconds): overrides the matrix's limit for one case",
 )

@@ -1,0 +1,25 @@
+"""The suite's streams, which are kept for the life of the process, as PyTorch keeps its own.
+
+A target may remember a stream from one case to the next, and a destroyed handle crashes ROCm 7.
+"""
+
+import threading
+from collections import defaultdict
+
+from vramlab.gpu import Driver
+
+_streams: dict[tuple[str, int], list[int]] = defaultdict(list)
+_creating = threading.Lock()
+
+
+def get(driver: Driver, device: int, number: int) -> int:
+    with _creating:
+        streams = _streams[driver.vendor, device]
+        while len(streams) <= number:
+            with driver.using(device):
+                streams.append(driver.create_stream())
+        return streams[number]
+
+
+def count(driver: Driver, device: int) -> int:
+    return len(_streams[driver.vendor, device])
