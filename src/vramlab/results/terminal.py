@@ -21,6 +21,7 @@ from vramlab.results.model import (
     tally,
 )
 from vramlab.results.text import GRID_AXES, counted, printable
+from vramlab.sizes import format_size
 
 _LOOKS: dict[Outcome, tuple[str, str]] = {
     "passed": ("passed", "green"),
@@ -68,6 +69,7 @@ def print_run(console: Console, run: Run, program: str = "vramlab") -> None:
             _print_finding(console, alike, run.seed, program)
     _print_not_run(console, run)
     _print_cuts(console, run)
+    _print_noise(console, run)
     console.print()
     for note in run.notes:
         console.print(f"note: {printable(note)}", style="yellow")
@@ -175,6 +177,15 @@ def _print_cuts(console: Console, run: Run) -> None:
         console.print()
         console.print(
             printable(f"{target} declares costly calls, so repeats were cut to {share}: {tests}")
+        )
+
+
+def _print_noise(console: Console, run: Run) -> None:
+    if noise_bytes := max((case.details.get("noise_bytes", 0) for case in run.cases), default=0):
+        console.print()
+        console.print(
+            f"an idle card's readings moved, so they were given {format_size(noise_bytes)} "
+            "more slack, and the leak tests worked longer"
         )
 
 
