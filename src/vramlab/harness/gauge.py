@@ -1,6 +1,6 @@
 """One card's figure of used memory, read as finely as its driver and its other users allow.
 
-A process measures each card once, before any target has touched it. Some drivers count small
+A process measures each card once, when it first reads it. Some drivers count small
 blocks by whole chunks, all charge something for a stream, and a desktop's figure never rests.
 """
 
@@ -31,15 +31,18 @@ class Gauge:
         self.chunk_bytes = 0  # by which small blocks are counted, if that is above the slack
         self.stream_bytes = 0
         self.noise_bytes = 0  # by which two settled readings of an idle process may differ
+        self.first_bytes = 0
 
-    def calibrate(self, *, exclusive: bool | None) -> None:
-        self._driver.synchronize(self._device)
+    def calibrate(self, *, exclusive: bool | None, has_ledger: bool) -> None:
         self._driver.memory_info(self._device)  # SMI lists only a process that has a context
         self.is_own = exclusive is False and self._own_bytes() is not None
+        self.first_bytes = self.raw_bytes()
         count = _TRIALS if exclusive or self.is_own else _FLOOR_READINGS
         if len({self.raw_bytes() for _ in range(count)}) > 1:
             floors = [self._floor_bytes() for _ in range(_TRIALS)]
             self.noise_bytes = round_up(3 * (max(floors) - min(floors)) + 1, MiB)
+        if has_ledger:
+            return
         with contextlib.suppress(NotRun, MemoryError), self._driver.using(self._device):
             self.chunk_bytes = self._measure_chunk()
             self.stream_bytes = self._measure_stream()

@@ -22,7 +22,7 @@ from vramlab.harness.races import RaceGates
 from vramlab.harness.recording import StepLog
 from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun, Unsupported, Violation
-from vramlab.sizes import GiB, MiB, format_size
+from vramlab.sizes import GiB, format_size
 from vramlab.steps.claims import Claim, Reading
 from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream
 from vramlab.steps.declaration import DECLARATIONS, Trait, step
@@ -38,10 +38,7 @@ OVERFILL_REASON = (
 )
 _MOST_SAMPLES = 2000
 
-_DAMAGE_BYTES = 256 * MiB  # more than a driver's kernels and tables take as it goes
 _STREAMS_OF_A_TARGET = 2  # one for each direction of copying
-
-_at_first_start_bytes: dict[tuple[str, int], int] = {}  # by vendor and device
 _pin_budget_bytes = functools.cache(pin_budget_bytes)
 
 
@@ -157,6 +154,7 @@ class Lab(StepLog, Steps):
     @step(Trait.USES_DEVICE)
     def start(self, device: int = 0) -> None:
         self.driver.set_device(device)
+        self.witness.gauge(device)
         self.driver.take_pending_error()
         if self.conditions.exact:
             self.take_findings()
@@ -191,6 +189,7 @@ class Lab(StepLog, Steps):
     def leave_free(self, device: int, room_bytes: int) -> Ballast:
         if not self._may_overfill:
             raise NotRun(OVERFILL_REASON)
+        self.witness.gauge(device)  # while there is room to measure it
         return super().leave_free(device, room_bytes)
 
     def finish(self) -> None:
@@ -218,7 +217,7 @@ class Lab(StepLog, Steps):
             self.lasting_target = self.target
         if not (self.left_memory or self.spoiled):
             with contextlib.suppress(NotRun, DeviceError):
-                self.damaged_card = any(map(self._is_damaged, self.used_devices))
+                self.damaged_card = any(map(self.witness.is_damaged, self.used_devices))
         self.target = None
 
     def _has_left_memory(self) -> bool:
@@ -229,23 +228,12 @@ class Lab(StepLog, Steps):
         ledger = self.control.ledger()
         return sum(ledger.device_bytes) + ledger.pinned_bytes > (DRIVER_SLACK_BYTES if trims else 0)
 
-    def _is_damaged(self, device: int) -> bool:
-        allowed_bytes = _at_first_start_bytes[self.driver.vendor, device] + _DAMAGE_BYTES
-        if self.witness.gauge(device).raw_bytes() <= allowed_bytes:
-            return False
-        return self.witness.lowest_bytes(device, allowed_bytes) > allowed_bytes
-
-    def _use_device(self, device: int) -> None:
-        if (key := (self.driver.vendor, device)) not in _at_first_start_bytes:
-            _at_first_start_bytes[key] = self.witness.gauge(device).raw_bytes()
-        bisect.insort(self.used_devices, device)
-
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         traits = DECLARATIONS[name].traits
         if Trait.EXACT in traits and not self.conditions.exact:
             raise Unsupported("needs the virtual driver's ledger or injected failures")
         if Trait.USES_DEVICE in traits and arguments.get("device", 0) not in self.used_devices:
-            self._use_device(arguments.get("device", 0))
+            bisect.insort(self.used_devices, arguments.get("device", 0))
         if self._race_gates:
             with self._race_gates.during_step(may_wait=Trait.NEVER_WAITS not in traits):
                 return super()._take(name, action, arguments)

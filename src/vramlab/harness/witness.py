@@ -7,9 +7,11 @@ from vramlab.gpu.smi import CardReading, open_smi
 from vramlab.harness import side_streams
 from vramlab.harness.gauge import Gauge
 from vramlab.outcomes import NotRun
+from vramlab.sizes import MiB
 from vramlab.steps.witness import Witness
 from vramlab.virtual.control import Control
 
+_DAMAGE_BYTES = 256 * MiB  # more than a driver's kernels and tables take as it goes
 _gauges: dict[tuple[str, int], Gauge] = {}  # by vendor and device
 
 
@@ -35,8 +37,7 @@ class ThoroughWitness(Witness):
         key = self._driver.vendor, device
         if key not in _gauges:
             gauge = Gauge(self._driver, device)
-            if not (self._control and self._exclusive):
-                gauge.calibrate(exclusive=self._exclusive)
+            gauge.calibrate(exclusive=self._exclusive, has_ledger=bool(self._control))
             _gauges[key] = gauge
         return _gauges[key]
 
@@ -52,6 +53,13 @@ class ThoroughWitness(Witness):
 
     def lowest_bytes(self, device: int, hoped_bytes: int) -> int:
         return super().lowest_bytes(device, hoped_bytes + self.gauge(device).noise_bytes)
+
+    def is_damaged(self, device: int) -> bool:
+        """Whether a card that should be as this process first found it has much more in use."""
+        gauge = self.gauge(device)
+        allowed_bytes = gauge.first_bytes + _DAMAGE_BYTES
+        is_suspect = gauge.raw_bytes() > allowed_bytes
+        return is_suspect and self.lowest_bytes(device, allowed_bytes) > allowed_bytes
 
     def smi_bytes(self, device: int) -> int:
         used_bytes = self.card(device).used_bytes
