@@ -37,6 +37,30 @@ def test_chunks_streams_and_queues_are_switched_on(machine_file, run_script):
     run_script(source, machine_file("rx9070xt", keys))
 
 
+@pytest.mark.parametrize(
+    ("base", "keys", "platform", "block_kib", "stream_kib"),
+    [
+        ("rx9070xt", "", "windows", 65536, 4128),
+        ("rx9070xt", "chunk: 0\nstream_cost: 0", "windows", 2048, 0),
+        ("rx9070xt", "", "wsl", 2048, 0),
+        ("mi300x", "", "linux", 2048, 1024),
+        ("rtx5090", "", "windows", 2048, 0),
+    ],
+)
+def test_default_costs(machine_file, run_script, base, keys, platform, block_kib, stream_kib):
+    source = """
+        from vramlab import gpu
+        driver = gpu.load()
+        for take in (lambda: driver.allocate(100), driver.create_stream):
+            before = driver.memory_info(0).free_bytes
+            with driver.using(0):
+                take()
+            print(before - driver.memory_info(0).free_bytes >> 10)
+    """
+    costs = run_script(source, machine_file(base, keys), platform=platform)
+    assert costs.split() == [str(block_kib), str(stream_kib)]
+
+
 # Each defines `start`, `version`, `used` and `listed` by the vendor's own package, in PCI order.
 SMI = {
     "h100": """

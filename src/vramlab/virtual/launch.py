@@ -16,7 +16,7 @@ import vramlab
 from vramlab.errors import CannotRunError, UsageError, unknown_word
 from vramlab.gpu.host import OVERFILL_VARIABLE, PLATFORMS
 from vramlab.gpu.loaded import already_loaded
-from vramlab.sizes import MiB, TiB, format_size, round_up
+from vramlab.sizes import KiB, MiB, TiB, format_size, round_up
 
 if TYPE_CHECKING:
     from vramlab.virtual.machines import Machine
@@ -31,6 +31,9 @@ _PRELOADED = {
     "cuda": ("libcuda.so.1", "libnvidia-ml.so.1", "libcudart.so.13", "libcudart.so.12"),
     "rocm": ("libamdhip64.so.7", "libamd_smi.so"),
 }
+# HIP on Windows runs on AMD's PAL. docs/fidelity.md gives the sources.
+_PAL_CHUNK_BYTES = 64 * MiB
+_PAL_STREAM_BYTES = 4 * MiB + 32 * KiB
 _ROCM_ROOTS = ("ROCM_PATH", "ROCM_HOME")
 _OUR_PATH = re.compile(r"/vramlab/virtual/lib(/|$)")
 
@@ -179,6 +182,8 @@ def _joined(*entries: str | None) -> str:
 
 def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int | None) -> str:
     """The form that native/core/machine.cpp reads."""
+    on_pal = (machine.vendor, platform) == ("rocm", "windows")
+    chunk_bytes, stream_bytes = (_PAL_CHUNK_BYTES, _PAL_STREAM_BYTES) if on_pal else (0, 0)
     fields = {
         "name": machine.name,
         "vendor": machine.vendor,
@@ -186,8 +191,8 @@ def _encode(machine: Machine, devices: int, platform: str, memory_bytes: int | N
         "devices": devices,
         **_card_fields(machine, memory_bytes),
         "granularity": machine.granularity,
-        "chunk": machine.chunk or 0,
-        "stream_cost": machine.stream_cost or 0,
+        "chunk": chunk_bytes if machine.chunk is None else machine.chunk,
+        "stream_cost": stream_bytes if machine.stream_cost is None else machine.stream_cost,
         "hardware_queues": machine.hardware_queues or 0,
         "driver_version": machine.driver_version_number,
         "smi": int(machine.smi),

@@ -124,6 +124,7 @@ class Machine(UserModel):
     chunk: Annotated[Size, Field(ge=0, le=GiB)] | None = None
     """Plain blocks under 4 MiB are cut from chunks of this size; 0 for none."""
     stream_cost: Amount | None = None
+    """For ROCm under windows, this and `chunk` default to HIP's own figures."""
     hardware_queues: int | None = Field(None, ge=1, le=128)
     """How many in-order queues a card's streams of one priority share."""
     driver_version: Label | None = None
