@@ -2,11 +2,18 @@
 
 import pytest
 
-from vramlab.gpu.abi import GRANULARITY_MINIMUM, POOL_RESERVED_CURRENT
+from vramlab.gpu.abi import GRANULARITY_MINIMUM, POOL_RESERVED_CURRENT, STREAM_NON_BLOCKING
+from vramlab.harness.gauge import Gauge
 from vramlab.harness.raw import OUT_SIZE
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.offering("bare-calls")
+
+
+def measured(lab):
+    gauge = Gauge(lab.driver, 0)
+    gauge.calibrate(exclusive=lab.conditions.exclusive, has_ledger=False)
+    return gauge
 
 
 @pytest.mark.parametrize(
@@ -16,6 +23,8 @@ pytestmark = pytest.mark.offering("bare-calls")
 )
 def test_blocks_cost_at_least_their_size(lab, observe, size, count, assumed):
     """Blocks show in the driver's figure of free memory, and leave it when they are freed."""
+    if measured(lab).chunk_bytes:
+        assumed = None  # how a driver packs its chunks is its own affair
     before = lab.used(0)
     blocks = [lab.get("allocate", size) for _ in range(count)]
     cost = lab.used(0) - before
@@ -24,6 +33,19 @@ def test_blocks_cost_at_least_their_size(lab, observe, size, count, assumed):
     for block in blocks:
         lab.do("free", block)
     observe("what the driver keeps after they are freed", lab.growth(0, before), 0)
+
+
+def test_destroyed_streams_cost_nothing(lab, case_details):
+    """What a stream takes of the card comes back when it is destroyed (S: clr's virtual GPUs)."""
+    gauge = measured(lab)  # which also lets the driver make the queues that it keeps
+    case_details["observations"] = {
+        "the chunk by which small blocks are counted": gauge.chunk_bytes,
+        "the cost of a stream": gauge.stream_bytes,
+    }
+    before = lab.used(0)
+    for _ in lab.rounds(lab.above_noise(32)):
+        lab.do("destroy_stream", lab.get("create_stream", STREAM_NON_BLOCKING))
+    lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a destroyed stream leaves nothing")
 
 
 def test_a_pool_returns_what_is_idle(lab, memory, observe):

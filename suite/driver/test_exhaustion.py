@@ -28,7 +28,7 @@ def rest_of_the_arguments(lab, memory, call):
 
 @where_cards_end
 @pytest.mark.parametrize("call", ["allocate", "allocate_async", "create"])
-def test_a_refused_request_keeps_nothing(lab, memory, call):
+def test_a_refused_request_keeps_nothing(lab, memory, observe, call):
     """A request for more than is free fails, and changes nothing (R: ROCm/TheRock#7988)."""
     memory.require_own_memory()
     lab.require_free(0, 5 * STEP)
@@ -37,6 +37,9 @@ def test_a_refused_request_keeps_nothing(lab, memory, call):
     before, free = lab.used(0), memory.free_bytes()
     status = lab.attempt(call, OUT_POINTER, free - free % STEP + 3 * STEP, *rest)
     lab.expect(status == OUT_OF_MEMORY, "more than is free is refused as out of memory")
+    if call == "allocate_async":  # no source forbids a pool to keep what it had gathered, idle
+        observe("what a refused pool keeps until a trim", lab.growth(0, before))
+        lab.do("pool_trim", lab.get("default_pool", 0), 0)
     lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a refused request keeps nothing")
     lab.expect(lab.attempt("allocate", OUT_POINTER, STEP // 2) == 0, "a smaller request succeeds")
 

@@ -57,6 +57,12 @@ def refusal_keeps_memory(lab, call, name, words):
     return status
 
 
+def streams_keep_memory(lab, call, name, words):
+    if name == "destroy_stream":
+        lab.driver.allocate(MiB)
+    return call(name, *words)
+
+
 def threads_share_a_device(lab, call, name, words):
     lab.driver.set_device(1)
     return call(name, *words)
@@ -109,6 +115,7 @@ FAULTS = {
     "test_smi_sees_each_block": on_device(0, "allocate"),
     "test_smi_follows": on_device(0, "allocate"),
     "test_blocks_cost": instead_of("allocate", lambda lab, call, out, _: call("allocate", out, 1)),
+    "test_destroyed_streams": streams_keep_memory,
     "test_a_pool_returns": ignoring("free_async"),
     "test_the_granularity": instead_of("granularity", granularity_understated),
 }

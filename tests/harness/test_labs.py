@@ -36,9 +36,8 @@ def test_a_method_that_is_none_is_not_offered(run_script):
 @pytest.mark.parametrize("gate_class", ["Semaphore", "Event"])
 def test_a_gate_holds_its_stream_until_it_is_opened(run_script, gate_class):
     script = f"""
-    gates.PATIENCE_S = 3600
     stream = lab.stream(0).raw
-    gate = gates.{gate_class}(lab.driver, stream)
+    gate = gates.{gate_class}(lab.driver, stream, 3600)
     assert not lab.driver.stream_is_done(stream)
     gate.open()
     lab.driver.synchronize_stream(stream)

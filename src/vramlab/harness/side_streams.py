@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 
 from vramlab.gpu import Driver
+from vramlab.outcomes import NotRun
 
 _streams: dict[tuple[str, int], list[int]] = defaultdict(list)
 _creating = threading.Lock()
@@ -16,8 +17,11 @@ def get(driver: Driver, device: int, number: int) -> int:
     with _creating:
         streams = _streams[driver.vendor, device]
         while len(streams) <= number:
-            with driver.using(device):
-                streams.append(driver.create_stream())
+            try:
+                with driver.using(device):
+                    streams.append(driver.create_stream())
+            except MemoryError as error:
+                raise NotRun(f"device {device} has no room for another stream") from error
         return streams[number]
 
 

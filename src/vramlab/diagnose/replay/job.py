@@ -36,7 +36,7 @@ class Job:
 
 def bare_card(machine: Machine) -> Machine:
     """The same card with all of its memory for the allocator."""
-    return machine.model_copy(update={"context_cost": 0, "neighbour": None})
+    return machine.model_copy(update={"context_cost": 0, "stream_cost": 0, "neighbour": None})
 
 
 def refusal(spec: TargetSpec, machine: Machine) -> CommandError | None:
