@@ -10,7 +10,9 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from vramlab.cli import build_app
 from vramlab.paths import shipped
 from vramlab.results import load_run
 from vramlab.results.model import Card, Case, Environment, Gpus, Run
@@ -18,6 +20,7 @@ from vramlab.survey import bench, surveying
 from vramlab.survey.sharing import shareable
 
 VRAMLAB = [sys.executable, "-m", "vramlab"]
+CARD = Card(name="any", total_bytes=1, pci_address="0000:01:00.0", uuid="GPU-0123456789")
 HANGING = """
 import os, signal, threading, psutil, pytest
 pytestmark = pytest.mark.offering("bare-calls")
@@ -89,6 +92,20 @@ def test_an_interrupt_leaves_the_file(tmp_path, inside):
         "test_c_would_pass": ("not-run", bench.INTERRUPTED),
         "every-test": ("not-run", bench.INTERRUPTED),
     }
+
+
+@pytest.mark.parametrize("flags", [[], ["--allow-shared"], ["--risk-windows-crash"]])
+def test_a_permission_is_passed_on_only_if_it_is_given(tmp_path, monkeypatch, flags):
+    commands = []
+    gpus = Gpus(vendor="rocm", platform="wsl", virtual=True, cards=[CARD])
+    monkeypatch.setattr(bench.Bench, "look", lambda *_: Environment(gpus=[gpus]))
+    monkeypatch.setattr(bench.Bench, "command", lambda _, *w: commands.append(w) or ("", "ended"))
+
+    result = CliRunner().invoke(build_app(), ["survey", f"--out={tmp_path / 's.json'}", *flags])
+
+    assert "not finished: driver tests, quick matrix" in str(result.exception)
+    permissions = {"--allow-shared", "--risk-windows-crash"}
+    assert {(*permissions & {*words},) for words in commands if words[0] == "run"} == {(*flags,)}
 
 
 def test_the_file_has_the_cards_and_every_status(leaky_survey):

@@ -17,7 +17,7 @@ from vramlab.virtual.machines import Machine, load_machine, machine_names
 
 _TIME_LIMIT_S = 600
 # Virtual cards come to no harm, and no known failure may change what they are seen to do.
-_FLAGS = ("--allow-shared", "--strict")
+_FLAGS = ("--allow-shared", "--risk-windows-crash", "--strict")
 
 
 def compare_with_virtual(survey: Run, machine: Machine | None = None) -> SurveyComparison:

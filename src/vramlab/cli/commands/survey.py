@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from vramlab.cli.commands.run import AllowShared
+from vramlab.cli.commands.run import AllowShared, MayOverfill
 from vramlab.cli.selection import Vendors
 from vramlab.errors import CannotRunError, UsageError
 
@@ -14,6 +14,7 @@ _DEFAULT_OUT = Path("vramlab-survey.json")
 def command(
     vendors: Vendors = None,
     allow_shared: AllowShared = False,
+    may_overfill: MayOverfill = False,
     time_limit: Annotated[str, Option(metavar="TIME", help="It ends within this.")] = "10m",
     out: Annotated[Path, Option(metavar="FILE", help="For the answers.")] = _DEFAULT_OUT,
 ) -> None:
@@ -39,6 +40,7 @@ def command(
     words = [word for words in vendors or DEFAULT_MACHINES for word in words.split(",")]
     chosen = list(dict.fromkeys(str(parse_value("vendor", word)) for word in words))
     flags = ["--allow-shared"] if allow_shared else []
+    flags += ["--risk-windows-crash"] if may_overfill else []
     ending = take_survey(out, chosen, flags, limit_s, say)
     run = ending.run
     for first, *alike in findings(run.cases, *UNEXPECTED):
