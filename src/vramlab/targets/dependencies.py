@@ -27,6 +27,8 @@ def missing_dependency(error: BaseException | None) -> str | None:
 def _lack(error: BaseException) -> str | None:
     if isinstance(error, importlib.metadata.PackageNotFoundError):
         return f"needs {error.name}, which is not installed"
+    if isinstance(error, RuntimeError) and str(error) == "Numpy is not available":  # from torch
+        return "needs a numpy that torch can use"
     if not isinstance(error, ImportError):
         return None
     if isinstance(error, ModuleNotFoundError) and error.name:
