@@ -1,8 +1,9 @@
 """Every way to run vramlab from a checkout. `nox --list` describes them; tox.ini calls these."""
 
+import argparse
 import functools
-import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,16 +13,45 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "venv"
+nox.options.error_on_missing_interpreters = True
 nox.options.sessions = ["matrix"]
 
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
-OWN_PYTHON = os.environ.get("VRAMLAB_PYTHON", sys.executable)  # has the user's own torch
 TORCH = {"13": "torch==2.14.1", "12": "torch==2.9.1"}  # by CUDA version
 TORCH_TESTS = sorted(str(folder) for folder in (ROOT / "tests").glob("torch_*"))
 TORCH_INDEX = {"cuda": None, "rocm": "https://download.pytorch.org/whl/rocm7.2"}
 if sys.platform == "win32":  # PyPI's Windows wheel is for the CPU
     TORCH_INDEX["cuda"] = "https://download.pytorch.org/whl/cu130"
+# What the shipped targets need besides torch. Most are bare names, so that any build will do.
+TARGET_PACKAGES = {
+    "accelerate": "accelerate",
+    "comfy-aimdo": "comfy-aimdo",
+    "diffusers": "diffusers",
+}
+CUDA_TARGET_PACKAGES = {
+    "cuda-bindings": "cuda-bindings",
+    "torch-memory-saver": "torch-memory-saver; sys_platform == 'linux'",
+} | {
+    each.partition(">")[0]: each
+    for each in PROJECT["project"]["optional-dependencies"]["numba-cuda"]
+}
+
+
+def find_own_python() -> str:
+    """The one with the user's torch. tox runs nox in an empty one, so the user's is on PATH."""
+    if named := os.environ.get("VRAMLAB_PYTHON"):
+        return os.path.abspath(shutil.which(named) or named)  # noqa: PTH100
+    if inside := os.environ.get("TOX_ENV_DIR"):
+        path = os.pathsep.join(each for each in os.get_exec_path() if not each.startswith(inside))
+        has_torch = "import importlib.util as util; raise SystemExit(not util.find_spec('torch'))"
+        for python in filter(None, (shutil.which(n, path=path) for n in ("python", "python3"))):
+            if subprocess.call([python, "-c", has_torch], stderr=subprocess.DEVNULL) == 0:
+                return python
+    return sys.executable
+
+
+OWN_PYTHON = find_own_python()
 
 
 def install_with_torch(session: nox.Session, *groups: str) -> None:
@@ -31,7 +61,7 @@ def install_with_torch(session: nox.Session, *groups: str) -> None:
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    """Install a wheel of this checkout. Sessions share a build folder, so C++ is compiled once."""
+    """Install a wheel of this checkout. Sessions share a build folder, which saves compiling."""
     settings = [f"build-dir={ROOT / '.nox' / 'build'}"]
     if os.environ.get("CI"):
         settings.append("cmake.define.VRAMLAB_WERROR=ON")
@@ -62,7 +92,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def torch(session: nox.Session) -> None:
     """Test all that needs PyTorch, with its CUDA 13 build. Arguments go to pytest."""
-    install_with_torch(session)
+    install_with_torch(session, "entry")
     session.run("pytest", *(session.posargs or ["-n", "auto", *TORCH_TESTS]))
 
 
@@ -102,7 +132,7 @@ def score(session: nox.Session) -> None:
 @nox.session
 def slow(session: nox.Session) -> None:
     """The checks that take minutes each. Arguments go to pytest."""
-    install_with_torch(session, "tests")
+    install_with_torch(session, "tests", "entry")
     arguments = ("-m", "slow", "--ignore=tests/browser", *session.posargs)
     session.run("pytest", *arguments, env={"VRAMLAB_HIP_INCLUDE": hip_headers(session)})
 
@@ -197,63 +227,91 @@ def package(session: nox.Session) -> None:
 
 
 @nox.session
+def bundle(session: nox.Session) -> None:
+    """Build one file that installs and surveys with no network. `-- --help` lists the options."""
+    session.run("python", ROOT / "tools" / "bundle.py", *session.posargs)
+
+
+@nox.session(python=OWN_PYTHON)
 def cuda(session: nox.Session) -> None:
     """Every target on NVIDIA GPUs, or with `-- --virtual` on virtual ones."""
     run_on(session, "cuda")
 
 
-@nox.session
+@nox.session(python=OWN_PYTHON)
 def rocm(session: nox.Session) -> None:
     """Every target on AMD GPUs, or with `-- --virtual` on virtual ones."""
     run_on(session, "rocm")
 
 
 def run_on(session: nox.Session, vendor: str) -> None:
+    if session.venv_backend == "none":
+        session.error("this session needs its own environment, to leave the machine's unchanged")
+    version = ask(session, "print(*sys.version_info[:2], sep='.')")
+    if tuple(map(int, version.split("."))) < (3, 11):
+        session.error(f"vramlab needs Python 3.11 or later, and {OWN_PYTHON} is {version}")
+    session.run("python", ROOT / "tools" / "borrow.py", OWN_PYTHON)
     virtual = "--virtual" in session.posargs
     if not virtual:
-        try:
-            ask(OWN_PYTHON, f"from vramlab import gpu; gpu.load({vendor!r})")
-        except RuntimeError as reason:
-            session.error(f"no {vendor} GPU: {reason}. Without one: nox -s {vendor} -- --virtual")
+        advice = f"no {vendor} GPU: {{}}. Without one: nox -s {vendor} -- --virtual"
+        ask(session, f"from vramlab import gpu; gpu.load({vendor!r})", failure=advice)
     install(session)
     # Only torch's CUDA build runs on virtual GPUs.
-    provide_targets(session, vendor, with_torch=vendor == "cuda" or not virtual)
+    provide_targets(session, vendor, can_run_torch=vendor == "cuda" or not virtual)
     arguments = ["--vendor", vendor, *([] if virtual else ["--hardware"])]
     if not any(argument.startswith("--matrix") for argument in session.posargs):
         arguments += ["--matrix", "everything"]
     session.run("vramlab", "run", *arguments, *session.posargs)
 
 
-def ask(python: str, code: str) -> str:
+def ask(session: nox.Session, code: str, failure: str = "{}") -> str:
     """What a line of Python prints last. It may use the parts of vramlab that need no install."""
-    code = f"import sys; sys.path.insert(0, {str(ROOT / 'src')!r}); {code}"
-    answer = subprocess.run([python, "-c", code], capture_output=True, text=True, check=False)
+    code = f"import sys; sys.path.append({str(ROOT / 'src')!r}); {code}"
+    command = [Path(session.bin, "python"), "-c", code]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
         last_words = answer.stderr.strip().rpartition("\n")[2].partition(": ")[2]
-        raise RuntimeError(last_words or f"{python} ended with status {answer.returncode}")
+        session.error(failure.format(last_words or f"Python ended with status {answer.returncode}"))
     return answer.stdout.strip().rpartition("\n")[2]
 
 
-def torch_vendor(python: str) -> str:
-    return ask(python, "from vramlab.targets.spec import torch_vendor; print(torch_vendor())")
+def provide_targets(session: nox.Session, vendor: str, *, can_run_torch: bool) -> None:
+    """Install in the session what the chosen targets need and the machine lacks."""
+    known = TARGET_PACKAGES | (CUDA_TARGET_PACKAGES if vendor == "cuda" else {})
+    needed = packages_of_named_targets(session)
+    needed = {"torch", *known} if needed is None else needed
+    if not can_run_torch:
+        needed -= {"torch", "accelerate", "diffusers"}
+    requirements = [requirement for name, requirement in known.items() if name in needed]
+    if "torch" in needed:
+        provide_torch(session, vendor)
+        requirements.append("numpy")
+    if requirements:
+        session.install(*requirements)
+    if "torch" in needed:  # last, because what was installed may hide something that it needs
+        code = "import torch; torch.zeros(1).numpy(); print(torch.__version__, torch.__file__)"
+        session.log("torch " + ask(session, code, failure="torch does not work: {}"))
 
 
-def provide_targets(session: nox.Session, vendor: str, *, with_torch: bool) -> None:
-    """Borrow the user's own torch and targets, and install in the session only what is lacking."""
-    session_python = str(Path(session.bin, "python"))
-    if with_torch and vendor not in (torch_vendor(OWN_PYTHON), torch_vendor(session_python)):
-        index = os.environ.get("VRAMLAB_TORCH_INDEX", TORCH_INDEX[vendor])
-        session.install(*([f"--index-url={index}", "torch"] if index else [TORCH["13"]]))
+def packages_of_named_targets(session: nox.Session) -> set[str] | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--target", action="append")
+    if not (names := parser.parse_known_args(session.posargs)[0].target):
+        return None
+    code = (
+        f"from vramlab.targets.registry import resolve; specs = map(resolve, {names!r}); "
+        "print(*(name for spec in specs for name in spec.packages + ('torch',) * spec.uses_torch))"
+    )
+    return set(ask(session, code).split())
 
-    folders = ask(OWN_PYTHON, "import json, site; print(json.dumps(site.getsitepackages()))")
-    purelib = ask(session_python, "import sysconfig; print(sysconfig.get_path('purelib'))")
-    links = [f"import site; site.addsitedir({folder!r})\n" for folder in json.loads(folders)]
-    Path(purelib, "zz-borrowed.pth").write_text("".join(links), encoding="utf-8")
 
-    if with_torch and (found := torch_vendor(session_python)) != vendor:
+def provide_torch(session: nox.Session, vendor: str) -> None:
+    question = "from vramlab.targets.spec import torch_vendor; print(torch_vendor())"
+    if ask(session, question) == vendor:
+        return
+    index = os.environ.get("VRAMLAB_TORCH_INDEX", TORCH_INDEX[vendor])
+    torch = [f"--index-url={index}", "torch"] if index else [TORCH["13"]]
+    session.install("--ignore-installed", "--no-deps", *torch)  # the machine's may be another build
+    session.install(*torch)
+    if (found := ask(session, question)) != vendor:
         session.error(f"this torch is for {found}, not {vendor}; set VRAMLAB_TORCH_INDEX")
-    # Bare names, so that pip is content with any build that is there.
-    session.install("comfy-aimdo", *(["accelerate", "diffusers"] if with_torch else []))
-    if vendor == "cuda":
-        saver = "torch-memory-saver; sys_platform == 'linux'"
-        session.install(saver, *PROJECT["project"]["optional-dependencies"]["numba-cuda"])

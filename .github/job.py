@@ -9,7 +9,6 @@ python .github/job.py repro     a pack for each failure in $VRAMLAB_OUT
 import json
 import os
 import shlex
-import site
 import subprocess
 import sys
 import sysconfig
@@ -50,11 +49,7 @@ def out(folder: str) -> Path:
 def install() -> int:
     """The machine's own Python is never changed, and its packages, such as torch, stay in sight."""
     venv.create(environment_path("data"), clear=True, with_pip=True, symlinks=os.name != "nt")
-    folders = site.getsitepackages() + (
-        [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    )
-    links = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders)
-    (environment_path("purelib") / "zz-borrowed.pth").write_text(links, encoding="ascii")
+    subprocess.check_call([environment_python(), ROOT / "tools" / "borrow.py", sys.executable])
     pip = [environment_python(), "-m", "pip", "install"]
     more = job().get("install", [])
     return subprocess.call([*pip, ROOT]) or (subprocess.call([*pip, *more]) if more else 0)
