@@ -123,10 +123,12 @@ Status check_device(int device) {
 
 Handle new_handle() { return state<Session>().last_handle += 16; }
 
-void await_progress() {
+void await_progress(uint64_t at_most_ns) {
   timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += 1;
+  const uint64_t end_ns = deadline.tv_nsec + at_most_ns;
+  deadline.tv_sec += end_ns / 1'000'000'000;
+  deadline.tv_nsec = end_ns % 1'000'000'000;
   pthread_cond_timedwait(&progress, &driver_mutex, &deadline);
 }
 

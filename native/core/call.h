@@ -40,7 +40,7 @@ Status check_device(int device);
 Handle new_handle();
 
 // Release the lock until another thread announces progress, or for a short while at most.
-void await_progress();
+void await_progress(uint64_t at_most_ns = 1'000'000'000);
 void announce_progress();
 
 // Once true, foreign code must not be called, and callbacks that are running may never return.

@@ -1,6 +1,4 @@
 // An event is a copy of its stream's clock.
-#include <time.h>
-
 #include <map>
 
 #include "books.h"
@@ -21,12 +19,6 @@ struct Event {
 };
 
 struct Events : std::map<Handle, Event> {};
-
-Nanoseconds wall_time() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * Nanoseconds{1'000'000'000} + now.tv_nsec;
-}
 
 Status find_event(Handle handle, Event** event) {
   *event = lookup(state<Events>(), handle);
@@ -98,7 +90,7 @@ Status api::event_query(Handle handle) {
   VRAMLAB_ENTER();
   Event* event;
   VRAMLAB_TRY(find_event(handle, &event));
-  return poll(event->point, event->clock);
+  return poll(handle, event->point, event->clock);
 }
 
 Status api::event_synchronize(Handle handle) {
@@ -120,8 +112,8 @@ Status api::event_elapsed(float* elapsed_ms, Handle start_handle, Handle end_han
     return kInvalidHandle;
   }
   if (start->is_modelled != end->is_modelled) return kInvalidHandle;
-  VRAMLAB_TRY(poll(start->point, start->clock));
-  VRAMLAB_TRY(poll(end->point, end->clock));
+  VRAMLAB_TRY(poll(start_handle, start->point, start->clock));
+  VRAMLAB_TRY(poll(end_handle, end->point, end->clock));
   *elapsed_ms = static_cast<int64_t>(end->recorded_at - start->recorded_at) / 1e6;
   return kSuccess;
 }

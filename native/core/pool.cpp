@@ -28,6 +28,7 @@ FreedEntry drop_freed(Pool& pool, FreedEntry freed) {
 // host's knowledge; under pressure it is enough that the work before the free can be run.
 void collect_freed(Pool& pool, bool under_pressure) {
   for (auto freed = pool.freed.begin(); freed != pool.freed.end();) {
+    if (under_pressure) ask_for(freed->range.begin, freed->point);
     const bool is_forced = under_pressure || pool.freed.size() > kFreedBlockLimit;
     if (freed->point.is_seen_by_host() || (freed->is_lent && freed->point.has_run()) ||
         (is_forced && try_run(freed->point))) {

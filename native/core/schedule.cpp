@@ -1,5 +1,6 @@
 // When queued work runs: see stream.h.
 #include "check/growth.h"
+#include "gates.h"
 #include "pool.h"
 #include "stream.h"
 #include "timeline.h"
@@ -13,8 +14,6 @@ constexpr unsigned kPollsPerRound = 3;
 // A longer queue has its older half run, which bounds memory in programs that never wait.
 constexpr size_t kQueueLimit = 1024;
 
-enum class Need { polling, required };
-
 Tick last_tick = 0;
 
 void retire_front(Stream& stream) {
@@ -27,9 +26,9 @@ bool advance(Point point, Need need) {
   while (!point.has_run()) {
     Stream& stream = *point.stream;
     Work& work = stream.queue.front();
-    if (stream.is_in_callback || !advance(work.after, need) || !advance(work.behind, need))
-      return false;
-    if (need == Need::polling && work.hold_rounds > 0) {
+    if (!advance(work.after, need) || !advance(work.behind, need)) return false;
+    if ((work.gatekeeper && !pass_gate(stream, need)) || stream.is_in_callback) return false;
+    if (need == Need::polled && work.hold_rounds > 0) {
       --work.hold_rounds;
       return false;
     }
@@ -102,6 +101,7 @@ void apply_implicit_waits(Stream& stream) {
 }
 
 Point enqueue(Stream& stream, Work work) {
+  forget_questions();
   apply_implicit_waits(stream);
   return append(stream, std::move(work));
 }
@@ -112,10 +112,14 @@ void cancel(Point point) {
   }
 }
 
-bool try_run(Point point) { return advance(point, Need::required); }
+bool try_run(Point point) { return advance(point, Need::wanted); }
+
+void ask_for(Handle object, Point point) {
+  if (!point.has_run() && is_waiting_by_asking(object)) advance(point, Need::awaited);
+}
 
 Status run(Point point) {
-  while (!try_run(point)) {
+  while (!advance(point, Need::awaited)) {
     if (process_is_exiting()) return kDeinitialized;
     if (is_callback_thread()) return kNotPermitted;  // it might be waiting for itself
     await_progress();
@@ -126,13 +130,13 @@ Status run(Point point) {
 void run_soon(Point point) {
   end_watches_before(point.stream->clock);  // the host learns of this work by means of its own
   point.stream->urgent = point.tick;
-  try_run(point);
+  advance(point, Need::watched);
 }
 
 void finish_callback(Stream& stream) {
   stream.is_in_callback = false;
   retire_front(stream);
-  for (Stream* each : all_streams()) try_run({each, each->urgent});
+  for (Stream* each : all_streams()) advance({each, each->urgent}, Need::watched);
   announce_progress();
 }
 
@@ -145,9 +149,10 @@ void order_host_after(const Clock& clock) {
   }
 }
 
-Status poll(Point point, const Clock& clock) {
+Status poll(Handle object, Point point, const Clock& clock) {
   if (is_too_early_for(clock)) return kNotReady;
   if (!point.has_run()) {
+    ask_for(object, point);
     Stream& stream = *point.stream;
     if (stream.polls == 0 || stream.polled <= stream.ran) {
       stream.polls = 0;
@@ -155,7 +160,7 @@ Status poll(Point point, const Clock& clock) {
     }
     if (++stream.polls == kPollsPerRound) {
       stream.polls = 0;
-      advance({&stream, stream.polled}, Need::polling);
+      advance({&stream, stream.polled}, Need::polled);
     }
     VRAMLAB_TRY(device_fault());
     if (!point.has_run()) return kNotReady;

@@ -182,7 +182,7 @@ Status api::stream_query(Handle handle) {
   VRAMLAB_ENTER();
   Stream* stream;
   VRAMLAB_TRY(find_stream_to_await(handle, &stream));
-  return poll(stream->end(), stream->clock);
+  return poll(stream->handle, stream->end(), stream->clock);
 }
 
 Status api::stream_synchronize(Handle handle) {

@@ -6,8 +6,11 @@
 // alone, so they do not depend on when anything happened to run.
 #pragma once
 
+#include <pthread.h>
+
 #include <deque>
 #include <memory>
+#include <optional>
 
 #include "context.h"
 
@@ -61,6 +64,8 @@ struct Work {
   Point after;
   Point behind;              // in the hardware queue
   unsigned hold_rounds = 0;  // how many rounds of polling it outlasts
+  // Only a gate has one: the thread that shut it.
+  std::optional<pthread_t> gatekeeper;
   std::unique_ptr<Task> task;
   Callback callback;
 };
@@ -107,22 +112,32 @@ const std::vector<Stream*>& all_streams();
 
 // schedule.cpp: order and execution
 
+// Why work is to run, from the weakest reason to the strongest.
+enum class Need {
+  polled,
+  wanted,   // by the driver, which can do without
+  watched,  // the host may be waiting for it by means of its own
+  awaited,
+};
+
 Point enqueue(Stream& stream, Work work);
 void make_wait(Stream& stream, Point point, const Clock& clock);
 // The legacy stream and its context's blocking streams wait for each other.
 void apply_implicit_waits(Stream& stream);
 void cancel(Point point);
 
-// Run work up to a point, without ordering the host. False if a host callback is in the way.
+// Run work up to a point, without ordering the host. False if a callback or a gate is in the way.
 bool try_run(Point point);
-// The same, but waiting for callbacks. Like all that wait, it releases the lock meanwhile.
+// The host is about to be refused `object`, which is behind `point`. Gates yield if it insists.
+void ask_for(Handle object, Point point);
+// As try_run, but it ends gates and waits for callbacks. Like all that wait, it releases the lock.
 Status run(Point point);
 // Run up to a point as soon as callbacks allow, though nobody waits.
 void run_soon(Point point);
 void finish_callback(Stream& stream);
 
 void order_host_after(const Clock& clock);
-Status poll(Point point, const Clock& clock);
+Status poll(Handle object, Point point, const Clock& clock);
 Status synchronize(Clock clock);
 Status synchronize_device(int device, const Context* only = nullptr);
 

@@ -1,5 +1,7 @@
 #include "timeline.h"
 
+#include <time.h>
+
 #include <map>
 
 #include "blocks.h"
@@ -41,6 +43,12 @@ int device_holding(const Region& region) {
 }
 
 }  // namespace
+
+Nanoseconds wall_time() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * Nanoseconds{1'000'000'000} + now.tv_nsec;
+}
 
 bool time_is_modelled() { return state<Timeline>().is_started; }
 

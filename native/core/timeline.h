@@ -11,6 +11,7 @@
 namespace vramlab {
 
 bool time_is_modelled();
+Nanoseconds wall_time();  // the host's real clock
 
 // Each of these accounts for the work that was last queued on the stream.
 void model_kernel(Stream& stream, const char* name);

@@ -104,6 +104,26 @@ void vramlab_set_kernel_cost(const char* name, uint64_t cost_ns);
  * synchronises with it or a kernel needs it. */
 int vramlab_hold(void* stream);
 
+/* Gates */
+
+/* Queue a kernel that lasts until it is opened, or until a call of this thread has to wait for it.
+ * Neither time nor a full queue ends it. But the thread may also wait unseen, so there are three
+ * more ends, all counted from the last renewal:
+ *
+ *   - the patience has passed, and behind it is another thread's wait, a callback, or a value
+ *     write to pinned memory;
+ *   - the host has been asking for that long, and eight times for the same event, stream or freed
+ *     pool block behind it, with nothing queued in between;
+ *   - it has been asking for two seconds, whatever for.
+ *
+ * All gates share the patience of the latest. */
+int vramlab_gate(void* stream, uint64_t patience_ns);
+/* The caller has made progress, so it was not waiting. */
+void vramlab_renew_gates(void);
+void vramlab_open_gates(void);
+
+/* Sites */
+
 /* Name the source line of whatever this thread queues or allocates from now on. NULL clears it. */
 void vramlab_set_site(const char* site);
 

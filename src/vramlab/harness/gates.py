@@ -1,8 +1,8 @@
-"""Gates: host callbacks that hold a stream back, as a long kernel would.
+"""Gates: they hold a stream back, as a long kernel would.
 
-A gate ends when it is opened, or when the test has made no progress for a while: a target may wait
-for the stream, and that must not deadlock. Ending early can hide a race from the byte patterns, but
-can never fail a correct target.
+A gate ends when it is opened, or when the target waits for the stream, which must not deadlock. The
+virtual driver sees such a wait. On hardware a gate is a host callback, and ends when the test has
+made no progress for a while. Ending early can hide a race, but can never fail a correct target.
 """
 
 import ctypes
@@ -14,10 +14,33 @@ from ctypes import byref, c_int, c_long, c_void_p
 
 from vramlab.gpu import Driver, abi
 from vramlab.steps.witness import Gates
+from vramlab.virtual.control import Control
 
 PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
 _in_reach_of_driver: list[object] = []  # it may use any of these at any later time
+
+
+class ExactGates(Gates):
+    """The virtual driver's own. Their patience runs only if the target may be waiting unseen."""
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._control = Control()
+        self._any_shut = False
+
+    def hold_back(self, stream: int) -> None:
+        if code := self._control.gate(stream, PATIENCE_S):
+            raise self._driver.calls.error("call_on_stream", code)
+        self._any_shut = True
+
+    def renew_patience(self) -> None:
+        if self._any_shut:
+            self._control.renew_gates()
+
+    def open(self) -> None:
+        self._any_shut = False
+        self._control.open_gates()
 
 
 class PatientGates(Gates):

@@ -16,7 +16,7 @@ from vramlab.gpu import host
 from vramlab.gpu.errors import DeviceError
 from vramlab.gpu.host_memory import pin_budget_bytes
 from vramlab.harness import side_streams
-from vramlab.harness.gates import PatientGates
+from vramlab.harness.gates import ExactGates, PatientGates
 from vramlab.harness.gauge import MOST_NOISE_BYTES
 from vramlab.harness.races import RaceGates
 from vramlab.harness.recording import StepLog
@@ -56,7 +56,7 @@ class Lab(StepLog, Steps):
     """One case's view of the machine and of one target. Close it when the case is over."""
 
     witness: ThoroughWitness
-    gates: PatientGates
+    gates: ExactGates | PatientGates
     used_devices: list[int]
 
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
@@ -78,7 +78,8 @@ class Lab(StepLog, Steps):
         self._race_gates = None
         if conditions.race_patience_s and not conditions.exact:  # clocks need no gate to hold
             self._race_gates = RaceGates(self.driver, conditions.race_patience_s)
-        self.gates = self._race_gates or PatientGates(self.driver)
+        usual_gates = ExactGates if conditions.exact else PatientGates
+        self.gates = self._race_gates or usual_gates(self.driver)
         self.why_no_race: str | None = None  # set by `finish`
         self._may_overfill = host.may_overfill()
         self.may_fill_card = conditions.may_fill and self._may_overfill

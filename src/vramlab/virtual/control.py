@@ -96,6 +96,17 @@ class Control:
         cost_ns = ctypes.c_uint64(round(cost_s * 1e9))
         self._core.vramlab_set_kernel_cost(None if name is None else name.encode(), cost_ns)
 
+    def gate(self, stream: int, patience_s: float) -> int:
+        """Hold a stream back, as vramlab.h describes. Gives the driver's status."""
+        patience_ns = ctypes.c_uint64(round(patience_s * 1e9))
+        return int(self._core.vramlab_gate(ctypes.c_void_p(stream), patience_ns))
+
+    def renew_gates(self) -> None:
+        self._core.vramlab_renew_gates()
+
+    def open_gates(self) -> None:
+        self._core.vramlab_open_gates()
+
     def report(self, subject: int) -> Any:
         text = self._core.vramlab_report(subject, 0)  # as JSON
         data = ctypes.string_at(text)
