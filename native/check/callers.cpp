@@ -1,8 +1,6 @@
 // Which line of the program, or which place in a library, is behind what the driver sees.
 #include <execinfo.h>
 
-#include <atomic>
-
 #include "check.h"
 
 // Null unless the process is a Python interpreter.
@@ -10,8 +8,6 @@ EXPORT __attribute__((weak)) void* PyGILState_GetThisThreadState();
 
 namespace check {
 namespace {
-
-std::atomic<vramlab_site_provider> python_sites{nullptr};
 
 struct Code {
   const void* address;
@@ -49,8 +45,7 @@ const Code& identify_once(const void* address) {
 
 }  // namespace
 
-// Asking Python takes the GIL. That is safe only if Python itself made the call: a library in
-// between, such as PyTorch's allocator, may hold a lock for which the GIL's owner is waiting.
+// A call from a native library, such as PyTorch's allocator, is that library's.
 void provide_site(char* site, size_t capacity) {
   constexpr int kDeepest = 16;
   void* frames[kDeepest];
@@ -58,10 +53,7 @@ void provide_site(char* site, size_t capacity) {
   for (int index = 0; index < depth; ++index) {
     const Code caller = identify_once(frames[index]);
     if (!caller.library) continue;
-    const vramlab_site_provider ask_python = python_sites;
-    if (caller.is_python && ask_python && PyGILState_GetThisThreadState()) {
-      ask_python(site, capacity);
-    } else {
+    if (!caller.is_python || !read_python_line(site, capacity)) {
       snprintf(site, capacity, "%s+0x%zx", caller.library, caller.offset);
     }
     return;
@@ -82,7 +74,7 @@ void find_caller(vramlab::api::Caller* caller) {
     break;
   }
   const bool has_line = read_python_line(caller->site, sizeof caller->site);
-  caller->lacks_python_line = python_sites && !PyGILState_GetThisThreadState();
+  caller->lacks_python_line = can_read_python_lines() && !PyGILState_GetThisThreadState();
   const bool is_operator = starts_with(native.library, "libtorch_cpu.so") ||
                            starts_with(native.library, "libtorch_python.so");
   if (has_line && (native.is_python || is_operator)) return;
@@ -92,7 +84,3 @@ void find_caller(vramlab::api::Caller* caller) {
 }
 
 }  // namespace check
-
-EXPORT void vramlab_check_set_python_sites(vramlab_site_provider provider) {
-  check::python_sites = provider;
-}

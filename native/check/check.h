@@ -22,5 +22,6 @@ void find_caller(vramlab::api::Caller* caller);
 
 // python_stack.cpp: the innermost line on this thread that is the user's, without taking the GIL.
 bool read_python_line(char* site, size_t capacity);
+bool can_read_python_lines();
 
 }  // namespace check

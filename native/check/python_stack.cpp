@@ -1,6 +1,7 @@
 // Reading a thread's Python stack from anywhere. Running Python would need the GIL, whose owner may
-// be waiting for a lock that this thread holds. faulthandler needs none, so inject/sites.py has it
-// answer a signal by writing the stack to a file in memory.
+// be waiting for a lock that this thread holds, and would swallow a pending KeyboardInterrupt.
+// faulthandler runs none, so inject/sites.py has it answer a signal by writing the stack to a file
+// in memory.
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -36,10 +37,13 @@ void (*handler_of(int signal_number))(int) {
   return action.sa_handler;
 }
 
-// The program may have taken the signal or the descriptor for itself.
-bool can_dump() {
-  return dump.process == getpid() && handler_of(dump.signal_number) == dump.handler &&
-         inode_of(dump.file) == dump.inode;
+void raise_unblocked(int signal_number) {
+  sigset_t wanted, programs_mask;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, signal_number);
+  pthread_sigmask(SIG_UNBLOCK, &wanted, &programs_mask);
+  raise(signal_number);
+  pthread_sigmask(SIG_SETMASK, &programs_mask, nullptr);
 }
 
 bool has_any(const char* path, const char* parts) {
@@ -60,6 +64,31 @@ struct Frame {
   }
 };
 
+// faulthandler writes what is not ASCII as \xe9, \u4e2d or \U0001f600. UTF-8 is shorter than that.
+void unescape(char* path) {
+  char* to = path;
+  for (const char* from = path; *from;) {
+    const size_t digits = from[0] != '\\'  ? 0
+                          : from[1] == 'x' ? 2
+                          : from[1] == 'u' ? 4
+                          : from[1] == 'U' ? 8
+                                           : 0;
+    char hex[9] = "";
+    if (digits && strspn(from + 2, "0123456789abcdef") >= digits) memcpy(hex, from + 2, digits);
+    const unsigned long letter = strtoul(hex, nullptr, 16);
+    const bool is_surrogate = letter >= 0xD800 && letter <= 0xDFFF;
+    if (letter < 0x80 || is_surrogate) {
+      *to++ = *from++;
+      continue;
+    }
+    const int more = letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
+    *to++ = static_cast<char>(0xFF80 >> more | letter >> 6 * more);
+    for (int left = more; left--;) *to++ = static_cast<char>(0x80 | (letter >> 6 * left & 0x3F));
+    from += 2 + digits;
+  }
+  *to = '\0';
+}
+
 // Frames come innermost first, as:   File "train.py", line 12 in main
 Frame next_frame_outside(const char* parts, char*& stack) {
   constexpr char kBefore[] = "  File \"", kBetween[] = "\", line ";
@@ -69,20 +98,21 @@ Frame next_frame_outside(const char* parts, char*& stack) {
     if (!end) break;
     *end = '\0';
     stack = end + strlen(kBetween);
+    unescape(path);
     if (!has_any(path, dump.skipped_paths) && !has_any(path, parts)) return {path, atoi(stack)};
   }
   return {};
 }
 
-// A quarter of the room is left for a native library's name.
+// A quarter of the room is left for a native library's name. sites.py has the same rule.
 bool find_users_line(char* stack, char* site, size_t capacity) {
   const Frame inner = next_frame_outside("", stack);
   if (!inner.path) return false;
   const bool is_installed = has_any(inner.path, dump.installed_paths);
   const Frame own = is_installed ? next_frame_outside(dump.installed_paths, stack) : Frame{};
   if (own.path) {
-    snprintf(site, capacity, "%s:%d, through %s:%d", own.last(capacity / 2), own.line,
-             inner.last(capacity / 6), inner.line);
+    snprintf(site, capacity, "%s:%d%s%s:%d", own.last(capacity / 2), own.line,
+             vramlab::api::kThrough, inner.last(capacity / 6), inner.line);
   } else {
     snprintf(site, capacity, "%s:%d", inner.last(capacity * 3 / 4), inner.line);
   }
@@ -91,12 +121,18 @@ bool find_users_line(char* stack, char* site, size_t capacity) {
 
 }  // namespace
 
+// The program may have taken the signal or the descriptor for itself.
+bool can_read_python_lines() {
+  return dump.process == getpid() && handler_of(dump.signal_number) == dump.handler &&
+         inode_of(dump.file) == dump.inode;
+}
+
 bool read_python_line(char* site, size_t capacity) {
-  if (!can_dump()) return false;
+  if (!can_read_python_lines()) return false;
   static char stack[1 << 16];
   pthread_mutex_lock(&dump_mutex);
   lseek(dump.file, 0, SEEK_SET);
-  raise(dump.signal_number);
+  raise_unblocked(dump.signal_number);
   const size_t written = lseek(dump.file, 0, SEEK_CUR);
   const ssize_t size =
       pread(dump.file, stack, written < sizeof stack ? written : sizeof stack - 1, 0);

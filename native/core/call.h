@@ -16,7 +16,7 @@ class Lock {
 };
 
 // The source line that the calling thread speaks for. Make it before taking the lock: the
-// provider may be Python, which needs the GIL and may call the driver.
+// provider is anyone's code, and may call the driver.
 struct Site {
   Site();
   char text[256];

@@ -85,3 +85,31 @@ def test_a_c_programs_use_after_free_is_found(vramlab_exec, build):
     assert done.returncode == 1
     assert "use-after-free: memset" in done.stderr
     assert "(use_after_free+0x" in done.stderr
+
+
+def test_an_interrupt_that_arrives_in_a_driver_call_reaches_the_caller(vramlab_exec):
+    source = """if True:
+        import ctypes, functools, operator, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        cuda, block = ctypes.CDLL("libcudart.so.13"), ctypes.c_void_p()
+        interrupt = functools.partial(ctypes.CDLL(None)["raise"], signal.SIGINT)
+        allocate = functools.partial(cuda.cudaMalloc, ctypes.byref(block), 8)
+        try:
+            list(map(operator.call, (interrupt, allocate)))  # no bytecode runs between the two
+            len("")
+        except KeyboardInterrupt:
+            print("interrupted", bool(block))
+    """
+    done = vramlab_exec("--machine", "h100", "--check", "--", sys.executable, "-c", source)
+    assert done.stdout == "interrupted True\n", done.stderr
+
+
+def test_a_line_is_named_in_any_script_and_with_signals_blocked(vramlab_exec):
+    source = """if True:
+        import ctypes, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        call = "ctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 8)"
+        exec(compile(call, "é中😀.py", "exec"))
+    """
+    done = vramlab_exec("--machine", "h100", "--check", "--", sys.executable, "-c", source)
+    assert "allocated at é中😀.py:1\n" in done.stderr

@@ -154,3 +154,26 @@ def test_what_vramlab_inherits_from_its_shell_is_no_part_of_the_command():
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=60)
     assert verdict(done) == (0, [])
     assert done.stderr.endswith("no findings in 1 process\n")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_the_wait_for_background_work_still_gives_the_verdict(stop):
+    # The wait announces itself, and would outlast this test.
+    patient = """if True:
+        import runpy, signal
+        from vramlab.virtual.check import descendants
+        descendants.PATIENCE_S, look = 1000, descendants._running_descendants
+        descendants._running_descendants = lambda it: (print(flush=True), look(it))[1]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        runpy.run_module("vramlab", run_name="__main__")
+    """
+    script = f"{gpu_work('racy')} >&2; exec 3<&0; sh -c 'read line' <&3 >/dev/null 2>&1 &"
+    words = "exec", "--machine", "h100", "--check", "--", "sh", "-c", script
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", patient, *words], text=True, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(stop)
+        assert process.wait(60) == 128 + stop
+        report = process.stderr.read()
+    assert "was still running after the command had ended" in report
+    assert report.endswith("1 finding in 1 process\n")

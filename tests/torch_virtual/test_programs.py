@@ -56,6 +56,28 @@ def test_check_reports_just_the_lines_with_mistakes(vramlab_exec, marked_and_rep
     assert (done.returncode, done.stdout, reported) == (1, "done\n", marked), done.stderr
 
 
+def test_the_host_waits_in_the_operators_that_wait_on_hardware(vramlab_exec, marked_and_reported):
+    done = vramlab_exec("--machine h100 --check", PROGRAMS / "waiting.py")
+    marked, reported = marked_and_reported(PROGRAMS / "waiting.py", done.stderr)
+    assert (done.stdout, reported) == ("done\n", marked), done.stderr
+
+
+def test_a_mistake_inside_a_package_names_the_users_line(vramlab_exec, tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "layers.py").write_text(
+        "def forward(batch):\n    doubled = batch * 2\n    return doubled, batch.repeat(2, 1)\n"
+        "def download(batch): return batch.to('cpu', non_blocking=True)\n"
+        "def read(values): return values.sum()\n"
+    )
+    done = vramlab_exec("--machine h100 --check", PROGRAMS / "through_a_package.py", site)
+    site = r"\(\S*through_a_package.py:(\d+), through \S*layers.py:(\d+[^)]*)\)"
+    entries = re.findall(r"^  (?:race|note): .*", done.stderr, re.MULTILINE)
+    assert [re.findall(site, entry) for entry in entries] == [
+        [("14", "5"), ("14", "4")],
+        [("12", "3 and 1 more")],
+    ], done.stderr
+
+
 def test_torch_without_the_stand_in_runtime_is_not_passed(vramlab_exec):
     launcher = """if True:
         import ctypes, os, subprocess, sys

@@ -9,6 +9,9 @@
 #pragma GCC visibility push(default)
 namespace vramlab::api {
 
+// In a site, between the user's line and the line of an installed package that it led to.
+constexpr char kThrough[] = ", through ";
+
 // Where the program is on one thread.
 struct Caller {
   const char* function = "";  // the vendor's function that it called, if any

@@ -66,6 +66,7 @@ void on_fork_in_child() {
   forget_contexts();
   forget_refusals();
   forget_growth();
+  forget_unwatched();
 }
 
 Notes collect_notes() {
@@ -73,6 +74,7 @@ Notes collect_notes() {
   add_refusal_notes(notes);
   add_idle_context_notes(notes);
   add_growth_notes(notes);
+  add_unwatched_notes(notes);
   return notes;
 }
 

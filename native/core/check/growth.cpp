@@ -235,14 +235,31 @@ void track_wait(Wait wait) {
 }
 
 void add_growth_notes(Notes& notes) {
+  // One line of the user's that keeps a model's graph makes every line of that model grow.
+  struct Total {
+    std::string largest_site;
+    uint64_t largest_bytes = 0, first_bytes = 0, last_bytes = 0, lines = 0;
+  };
+  std::map<std::pair<std::string, int>, Total> totals;
   for (const auto& [key, holder] : state<Growth>().holders) {
     const auto& [site, device] = key;
     if (site.empty() || !grows(holder)) continue;
+    Total& total = totals[{site.substr(0, site.find(api::kThrough)), device}];
+    if (holder.peak.bytes > total.largest_bytes) total.largest_site = site;
+    total.largest_bytes = std::max(total.largest_bytes, holder.peak.bytes);
+    total.first_bytes += holder.first_peak_bytes;
+    total.last_bytes += holder.peak.bytes;
+    ++total.lines;
+  }
+  for (const auto& [key, total] : totals) {
+    const int device = key.second;
     const std::string memory = device < 0 ? "pinned memory" : format("memory of device %d", device);
+    std::string site = total.largest_site;
+    if (total.lines > 1) site += " and " + std::to_string(total.lines - 1) + " more";
     const std::string message =
         format("%s allocated in a loop (%s) grows with every iteration, from %s to %s",
-               memory.c_str(), site.c_str(), describe_size(holder.first_peak_bytes).c_str(),
-               describe_size(holder.peak.bytes).c_str());
+               memory.c_str(), site.c_str(), describe_size(total.first_bytes).c_str(),
+               describe_size(total.last_bytes).c_str());
     notes.push_back({"growth", message, "", 1});
   }
 }

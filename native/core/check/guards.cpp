@@ -7,12 +7,25 @@
 
 #include "../arena.h"
 #include "faults.h"
+#include "instructions.h"
+#include "stepping.h"
 
 namespace vramlab {
 namespace {
 
 // Past this, the oldest guard ends early.
 constexpr size_t kGuardLimit = 1024;
+// A step costs two signals. One copy's limit is enough to read both of its edges byte by byte.
+constexpr uint64_t kStepsPerGuard = 10'000;
+constexpr uint64_t kStepsAtStart = 200'000, kStepsEarnedPerGuard = 16;
+
+constexpr char kTooManySteps[] = "the host made too many accesses to other bytes of its pages";
+constexpr char kCannotStep[] =
+    "the host used other bytes of its pages, and cannot be single-stepped";
+constexpr char kTooManyCopies[] = "too many later copies were pending";
+constexpr char kInSystemCalls[] = "only whole pages are watched in a block that system calls use";
+constexpr char kRegistered[] = "only whole pages of registered memory are watched";
+constexpr char kPitched[] = "its rows have gaps";
 
 struct Guard {
   Range range;
@@ -21,6 +34,7 @@ struct Guard {
   SharedOrigin origin;
   std::shared_ptr<SourceWatch> upload;  // null for a download
   std::string unlocated_site;           // of an access by a thread that runs no Python
+  uint64_t steps = 0;
 
   bool forbids(bool writes) const { return writes || !upload; }
 };
@@ -30,6 +44,8 @@ struct Guards {
   std::vector<Range> opened;  // pages that may lack their protection
   bool leaves_open = false;   // for an instruction that is about to run again
   uint64_t changes = 0;
+  uint64_t steps_left = kStepsAtStart;
+  std::map<std::pair<std::string, const char*>, Finding> unwatched;  // by site and reason
 };
 
 // Bounds of all host blocks, so that most system calls need no lock.
@@ -46,6 +62,20 @@ void open_pages(const Guard& guard, Range within) {
   state<Guards>().opened.push_back(
       {std::max(guard.pages.begin, within.begin), std::min(guard.pages.end, within.end)});
   ++state<Guards>().changes;
+}
+
+void note_unwatched(const Guard& guard, const char* reason) {
+  if (guard.upload) return;  // its source still has the sampled watch
+  Finding& note = state<Guards>().unwatched[{guard.origin->site, reason}];
+  if (note.count++) return;
+  note.kind = "unwatched";
+  note.message = format("an early read of what %s downloads could have been missed: %s",
+                        describe(*guard.origin).c_str(), reason);
+}
+
+void watch_whole_pages_only(Guard& guard, const char* reason) {
+  guard.pages = pages_within(guard.range);
+  if (!guard.pages.contains(guard.range)) note_unwatched(guard, reason);
 }
 
 void report_access(const Guard& guard, const std::string& site) {
@@ -72,19 +102,24 @@ void end_guards(Predicate is_over) {
 
 void add_guard(const Region& region, Guard guard) {
   const Block* block = live_block_at(region.address);
-  if (!block || region.space != Space::pinned || region.pitch != region.width_bytes) return;
+  if (!block || region.space != Space::pinned) return;
+  if (region.pitch != region.width_bytes) return note_unwatched(guard, kPitched);
   // Registered memory may be read-only, and shares its first and last page with anything.
   const bool is_registered = block->kind == Block::Kind::registered;
   if (is_registered && guard.upload) return;
   guard.range = region.extent();
-  const bool spares_edges = is_registered || block->is_in_system_calls;
-  guard.pages = spares_edges ? pages_within(guard.range) : pages_around(guard.range);
+  guard.pages = pages_around(guard.range);
+  if (is_registered || block->is_in_system_calls) {
+    watch_whole_pages_only(guard, is_registered ? kRegistered : kInSystemCalls);
+  }
   if (!guard.pages.size()) return;
   Guards& guards = state<Guards>();
   if (guards.all.size() >= kGuardLimit) {
+    note_unwatched(guards.all.front(), kTooManyCopies);
     const Tick oldest = guards.all.front().copy.tick;
     end_guards([&](const Guard& each) { return each.copy.tick == oldest; });
   }
+  guards.steps_left += kStepsEarnedPerGuard;
   guards.opened.push_back(guard.pages);
   guards.all.push_back(std::move(guard));
 }
@@ -115,45 +150,88 @@ bool is_readable(Range page) {
   });
 }
 
+Guard* newest_guard_on(Range page) {
+  std::deque<Guard>& all = state<Guards>().all;
+  const auto found = std::find_if(all.rbegin(), all.rend(),
+                                  [&](const Guard& guard) { return guard.pages.overlaps(page); });
+  return found == all.rend() ? nullptr : &*found;
+}
+
+// Failing that, the page stays open until the next call to the driver.
+void close_after_instruction(Range page, ucontext_t& context) {
+  Guards& guards = state<Guards>();
+  Guard* newest = newest_guard_on(page);
+  if (!newest) return;
+  const bool can_afford = guards.steps_left && newest->steps < kStepsPerGuard;
+  if (can_afford && stop_after_instruction(context)) {
+    --guards.steps_left;
+    ++newest->steps;
+    return;
+  }
+  for (const Guard& guard : guards.all) {
+    if (guard.pages.overlaps(page)) note_unwatched(guard, can_afford ? kCannotStep : kTooManySteps);
+  }
+}
+
 // Another thread may have ended the guard since the fault, so an unknown one gets another try.
 bool open_for_retry(Range page) {
   thread_local uint64_t changes_at_last_fault = 0;
   Guards& guards = state<Guards>();
-  for (const Guard& guard : guards.all) open_pages(guard, page);
+  if (const Guard* guard = newest_guard_on(page)) open_pages(*guard, page);
   return std::exchange(changes_at_last_fault, guards.changes) != guards.changes;
 }
 
 // Parallel operators give the start of a tensor to the thread that has the user's line, so a
 // worker opens only the rest, and leaves that thread to fault as well.
-void leave_to_python_thread(Range byte, bool writes, const char* site) {
+void leave_to_python_thread(Range bytes, bool writes, const char* site) {
   for (Guard& guard : state<Guards>().all) {
-    if (!conflicts(guard, byte, writes)) continue;
+    if (!conflicts(guard, bytes, writes)) continue;
     guard.unlocated_site = site;
     if (guard.upload) guard.upload->dismiss();
-    open_pages(guard, {pages_around(byte).begin, guard.pages.end});
+    open_pages(guard, {pages_around(bytes).begin, guard.pages.end});
   }
 }
 
-bool resolve_fault(Address address) {
+bool resolve_fault(Address address, ucontext_t& context) {
   const Range byte = span(address, 1), page = pages_around(byte);
   if (Lock::is_held()) return open_for_retry(page);
+  Range bytes = bytes_touched(address, context);
   bool writes;
-  {
-    const Lock lock;
-    state<Guards>().leaves_open = true;
-    writes = is_readable(page);
-    if (!any_guard_conflicts(byte, writes)) return open_for_retry(page);
+  for (bool is_certain = bytes.size() == 1;; is_certain = true) {
+    {
+      const Lock lock;
+      state<Guards>().leaves_open = true;
+      writes = is_readable(page);
+      if (!any_guard_conflicts(bytes, writes)) {
+        close_after_instruction(page, context);
+        return open_for_retry(page);
+      }
+    }
+    // Asked last, since it is slow, and outside the lock, since it takes the dynamic loader's.
+    if (is_certain || !may_load_too_much(context)) break;
+    bytes = byte;
   }
   api::Caller caller;
   check_hooks().find_caller(&caller);
   const Lock lock;
   if (caller.lacks_python_line) {
-    leave_to_python_thread(byte, writes, caller.site);
+    leave_to_python_thread(bytes, writes, caller.site);
     state<Guards>().leaves_open = true;
   } else {
-    report_conflicts(byte, writes, caller.site);
+    report_conflicts(bytes, writes, caller.site);
   }
   return true;
+}
+
+// Where two guards share a page, a download's stricter protection must come last.
+void protect_again(Range pages) {
+  for (const bool uploads : {true, false}) {
+    for (const Guard& guard : state<Guards>().all) {
+      if (bool(guard.upload) != uploads) continue;
+      protect(guard.pages, pages, uploads ? PROT_READ : PROT_NONE);
+      if (guard.pages.contains(pages)) break;  // a thousand may share one page
+    }
+  }
 }
 
 // A system call cannot be run again after a fault, so its buffer's block keeps only the
@@ -165,7 +243,7 @@ void spare_shared_pages(Range buffer) {
     for (Guard& guard : state<Guards>().all) {
       if (!guard.range.overlaps(entry->second.range)) continue;
       open_pages(guard, guard.pages);
-      guard.pages = pages_within(guard.range);
+      watch_whole_pages_only(guard, kInSystemCalls);
     }
   }
 }
@@ -203,15 +281,7 @@ void restore_guards() {
   Guards& guards = state<Guards>();
   if (std::exchange(guards.leaves_open, false) || guards.opened.empty()) return;
   if (!guards.all.empty()) catch_faults(resolve_fault);
-  // Where two guards share a page, a download's stricter protection must come last.
-  for (const bool uploads : {true, false}) {
-    for (const Guard& guard : guards.all) {
-      if (bool(guard.upload) != uploads) continue;
-      for (const Range& pages : guards.opened) {
-        protect(guard.pages, pages, uploads ? PROT_READ : PROT_NONE);
-      }
-    }
-  }
+  for (const Range& pages : guards.opened) protect_again(pages);
   guards.opened.clear();
 }
 
@@ -223,6 +293,12 @@ void note_host_block(Range range) {
 void report_unlocated_accesses() {
   if (checking) end_guards([](const Guard& guard) { return !guard.unlocated_site.empty(); });
 }
+
+void add_unwatched_notes(Notes& notes) {
+  for (const auto& [key, note] : state<Guards>().unwatched) notes.push_back(note);
+}
+
+void forget_unwatched() { state<Guards>().unwatched.clear(); }
 
 void api::before_system_call(const void* bytes, size_t size_bytes, bool writes) {
   const Range buffer = span(reinterpret_cast<Address>(bytes), size_bytes);

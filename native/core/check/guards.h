@@ -1,6 +1,7 @@
 // The host's own accesses to pinned memory that a copy is still using. The pages are protected
 // until the host has seen the copy finish, so any code that touches them faults, in any language.
-// The fault is reported, and the access then goes ahead as it would have.
+// The fault is reported, and the access then goes ahead as it would have. An access to other
+// bytes of such a page runs as a single step, after which the page is protected again.
 #pragma once
 
 #include "../watch.h"
@@ -22,5 +23,7 @@ void restore_guards();
 
 void note_host_block(Range range);
 void report_unlocated_accesses();
+void add_unwatched_notes(Notes& notes);
+void forget_unwatched();
 
 }  // namespace vramlab

@@ -58,6 +58,30 @@ def downloads():
     gpu.DeviceSynchronize()
 
 
+def downloads_beside_sound_bytes():
+    host, device, copy = pinned(), on_device(), ctypes.create_string_buffer(PAGE_BYTES)
+    queue_copy(byref(host, 20), device, 4)
+    assert [host[index] for index in (*range(20), *range(24, 99))] == [0] * 95
+    assert ctypes.string_at(host, 20) == bytes(20)
+    assert ctypes.CDLL(None).memcmp(host, copy, c_size_t(8)) == 0  # it may load more than that
+    assert host[20] == 0  # race
+    gpu.DeviceSynchronize()
+    queue_copy(byref(host, 21), device, 1)  # no load begins at this byte
+    ctypes.memmove(copy, host, 100)  # race
+    gpu.DeviceSynchronize()
+    queue_copy(device, host, 8)
+    host[8] = 1
+    host[7] = 1  # race
+    gpu.DeviceSynchronize()
+
+
+def download_beside_a_busy_host():
+    host, device = pinned(), on_device()
+    assert gpu.MemcpyAsync(host, device, c_size_t(4), ANY_DIRECTION, None) == 0  # unwatched
+    assert sum(host[4] for _ in range(11_000)) == 0
+    gpu.DeviceSynchronize()
+
+
 def download_into_registered_memory():
     host = (ctypes.c_ubyte * (2 * PAGE_BYTES)).from_buffer(mmap.mmap(-1, 2 * PAGE_BYTES))
     assert gpu.HostRegister(host, c_size_t(len(host)), 0) == 0
@@ -82,7 +106,7 @@ def uploads():
 def files():
     host, device = pinned(), on_device()
     with tempfile.TemporaryFile(buffering=0) as file:
-        queue_copy(host, device, 100)
+        assert gpu.MemcpyAsync(host, device, c_size_t(9), ANY_DIRECTION, None) == 0  # unwatched
         assert file.write(memoryview(host)[100:200]) == 100
         gpu.DeviceSynchronize()
         queue_copy(device, host, 100)
@@ -142,6 +166,8 @@ def loops():
 
 
 for habit in (downloads, download_into_registered_memory, uploads, files, forked_helper):
+    habit()
+for habit in (downloads_beside_sound_bytes, download_beside_a_busy_host):
     habit()
 for habit in (contexts, loops, refusals):
     habit()

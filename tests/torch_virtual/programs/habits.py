@@ -20,6 +20,13 @@ def download(elements=10):
     return torch.ones(elements, device="cuda").to("cpu", non_blocking=True)
 
 
+def with_one_row_pending():
+    torch.cuda.synchronize(0)
+    losses = torch.zeros(8, 4).pin_memory()
+    losses[1].copy_(torch.ones(4, device="cuda"), non_blocking=True)
+    return losses
+
+
 def early_reads():
     download().sum()  # race
     download().tolist()  # race
@@ -31,12 +38,16 @@ def early_reads():
     values = download()
     torch.ones(1, device="cuda").add_(1)  # runs the copy here, but the host does not know
     values.clone()  # race
+    with_one_row_pending().sum()  # race
+    with_one_row_pending().tolist()  # race
     staging = torch.zeros(1 << 18).pin_memory()
     staging.to("cuda", non_blocking=True)
     staging.numpy()[1001] = 1  # race
 
 
 def timely_reads():
+    losses = with_one_row_pending()
+    assert losses[0].sum() + losses[2:].sum() + losses[0].clone().numpy().max() == 0
     values = download()
     array, part = values.numpy(), values[2:]
     assert values.shape == (10,)

@@ -2,9 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from subprocess import Popen
 from typing import Annotated
 
 import typer
@@ -58,21 +56,23 @@ def _run_checked(words: list[str], child: dict[str, str]) -> int:
     from vramlab.virtual.check import descendants, reports, wording
 
     strangers = descendants.adopt_orphans()
-    with reports.inbox() as inbox:
-        code = _run(words, inbox.environment(child), descendants.wait_for_command)
+    # Within this block a signal does not end us, so the verdict is always given.
+    with reports.inbox() as inbox, children.running(words, inbox.environment(child)) as process:
+        code = _said_if_signal(descendants.wait_for_command(process))
         # Whoever ended the command by a signal wants no further wait.
         limit_s = 0 if code < 0 else descendants.PATIENCE_S
-        still_running = descendants.wait_for_background(limit_s, strangers)
+        still_running, stopped_by = descendants.wait_for_background(limit_s, strangers)
         verdict = inbox.verdict(still_running)
-    _say(wording.render(verdict))
-    return code or verdict.exit_status
+        _say(wording.render(verdict))
+    return -stopped_by if stopped_by else code or verdict.exit_status
 
 
-def _run(
-    words: list[str], child: dict[str, str], wait: Callable[[Popen[bytes]], int] = Popen.wait
-) -> int:
+def _run(words: list[str], child: dict[str, str]) -> int:
     with children.running(words, child) as process:
-        code = wait(process)
+        return _said_if_signal(process.wait())
+
+
+def _said_if_signal(code: int) -> int:
     if code < 0:
         _say(f"the command was ended by signal {-code} ({signal.strsignal(-code)})")
     return code

@@ -20,6 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _INERT_PROGRAMS = ("sleep", "cat", "tee", "tail", "grep", "torch_shm_manager")
 # Only children announce their end, and a shell may turn into an inert program unannounced.
 _LOOK_AGAIN_S = 0.1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def adopt_orphans() -> list[psutil.Process]:
@@ -46,19 +47,31 @@ def wait_for_command(command: subprocess.Popen[bytes]) -> int:
     return command.returncode
 
 
-def wait_for_background(limit_s: float, strangers: list[psutil.Process]) -> dict[int, list[str]]:
-    """The command line of each process that is still there after the limit, and may use a GPU."""
-    deadline_s = time.monotonic() + limit_s
-    while True:
-        while _reap_one():
-            pass
-        running = _running_descendants(strangers)
-        # A process that forks and ends during the search hides its child from it.
-        if not running and not _reap_one():
-            return {}
-        if running and time.monotonic() >= deadline_s:
-            return running
-        signal.sigtimedwait({signal.SIGCHLD}, _LOOK_AGAIN_S)
+def wait_for_background(
+    limit_s: float, strangers: list[psutil.Process]
+) -> tuple[dict[int, list[str]], int | None]:
+    """The command line of each process that is still there after the limit, and may use a GPU.
+
+    A signal to stop cuts the wait short, and then its number is given too.
+    """
+    stops = {number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
+    deadline_s, stopped_by = time.monotonic() + limit_s, None
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    try:
+        while True:
+            while _reap_one():
+                pass
+            running = _running_descendants(strangers)
+            # A process that forks and ends during the search hides its child from it.
+            if not running and not _reap_one():
+                return {}, stopped_by
+            if running and (stopped_by or time.monotonic() >= deadline_s):
+                return running, stopped_by
+            received = signal.sigtimedwait({signal.SIGCHLD, *stops}, _LOOK_AGAIN_S)
+            if received and received.si_signo in stops:
+                stopped_by = received.si_signo
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _reap_one(spared_pid: int | None = None) -> bool:

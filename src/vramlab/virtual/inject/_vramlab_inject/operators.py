@@ -13,6 +13,7 @@ from .accesses import RULES, Rule, declared_access
 from .driver import WRITE
 from .launch import DeviceMismatchError, Launch
 from .results import LARGE_ELEMENTS, KnownLayouts, reserve_if_large
+from .waits import wait_rule
 
 # Arguments that the real kernels accept on the CPU.
 _HOST_ARGUMENTS = {
@@ -22,7 +23,6 @@ _HOST_ARGUMENTS = {
     "_ctc_loss": ("input_lengths", "target_lengths"),
     "_ctc_loss_backward": ("input_lengths", "target_lengths"),
 }
-_INDEXING = ("index", "_index_put_impl_")
 
 
 class _Parameter(NamedTuple):
@@ -71,9 +71,7 @@ class _Operator:
         self._takes_numbers = torch._C._should_allow_numbers_as_tensors(base)
         self._takes_device = self._draws = False
         self._wants_generator = getattr(compute, "wants_generator", False)
-        self._waits = not {"dynamic_output_shape", "data_dependent_output"}.isdisjoint(
-            tag.name for tag in op.tags
-        )
+        self._waits = wait_rule(base, op)
         self._layouts = KnownLayouts.of(op)
         self._generator_position = 0
         self._tensors: list[_Parameter] = []
@@ -105,11 +103,11 @@ class _Operator:
         return one_by_one(self._op, *args, **kwargs)
 
     def _launch(self, launch: Launch, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        waits = _waits_for_indices(args[1]) if self._base in _INDEXING else self._waits
+        waits = self._waits is not None and self._waits(partial(self._given, args, kwargs))
         self._move_arguments_to_cpu(launch, args, kwargs)
         layouts, key = self._layouts, None
         # A substitute differs from the out= variant only in its treatment of 16-bit types.
-        if layouts and (self._compute is self._op._op or args[0].element_size() > 2):
+        if layouts and not waits and (self._compute is self._op._op or args[0].element_size() > 2):
             key = layouts.key(args, kwargs)
             if (result := layouts.allocate(key, launch.cuda_device)) is not None:
                 kwargs[layouts.out_name] = launch.use(result, WRITE)
@@ -120,7 +118,6 @@ class _Operator:
             launch.reserved = reserve_if_large(self._op, args, kwargs, launch.cuda_device)
         launch.start()
         if waits:
-            # The real kernel sends a size or a value to the host, and programs may rely on that.
             torch.cuda.current_stream(launch.device).synchronize()
         self._supply_generator(launch.device, args, kwargs)
         try:
@@ -168,12 +165,6 @@ class _Operator:
                 args[position] = next_cpu_generator(device, args[position])
             else:
                 kwargs["generator"] = next_cpu_generator(device, kwargs.get("generator"))
-
-
-def _waits_for_indices(indices: list[Tensor | None]) -> bool:
-    """A mask is turned into indices on the host, and the host's indices are uploaded."""
-    masks = (torch.bool, torch.uint8)
-    return any(i is not None and (i.dtype in masks or not i.is_cuda) for i in indices)
 
 
 def _number_as_tensor(number: complex, args: list[Any]) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import faulthandler
 import os
@@ -11,20 +10,21 @@ from types import FrameType
 
 _CHECK_LIBRARY = "libvramlab_check.so"
 _BACKWARD_FUNCTION = "_engine_run_backward"
-# Plumbing between the user's line and the driver.
-_SKIPPED_PACKAGES = (f"{__package__}.", "torch.", "ctypes.", "contextlib.", "vramlab.gpu.")
-# The same for a stack that has only file names.
+# Plumbing between the user's line and the driver, by parts of its paths.
 _SKIPPED_PATHS = (
     *(f"/{__package__}/", "-packages/torch/", "/ctypes/", "/contextlib.py", "/vramlab/gpu/"),
     "<frozen ",
 )
+_INSTALLED_PATHS = ("-packages/", f"/lib/python{sys.version_info[0]}.{sys.version_info[1]}/")
+_SITE_BYTES = 256
 _STACK_SIGNAL = 61  # a real-time one, far from those that programs take
 
-_is_skipped: dict[str, bool] = {}
+_OWN, _INSTALLED, _PLUMBING = range(3)
+_kinds: dict[str, int] = {}
 
 
 def current_site() -> bytes:
-    """`file:line` of the innermost frame on this thread that is the user's."""
+    """`file:line` of the user's innermost frame on this thread, and of the package's it led to."""
     site = _users_line(sys._getframe())
     if site is None:
         # Autograd has threads of its own, and the thread that called it is waiting.
@@ -33,40 +33,52 @@ def current_site() -> bytes:
                 site = f"{_users_line(frame)} (backward)"
                 break
         del frame  # it may be this very frame, and the cycle would keep callers' tensors alive
-    return (site or "").encode(errors="backslashreplace")
+    return (site or "").encode()
 
 
 def _users_line(frame: FrameType | None) -> str | None:
-    while frame is not None:
-        if not _is_plumbing(frame):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    """The rule of `find_users_line` in native/check/python_stack.cpp, which is slower to ask."""
+    while frame is not None and _kind(frame) == _PLUMBING:
         frame = frame.f_back
-    return None
+    if frame is None:
+        return None
+    own: FrameType | None = frame
+    while own is not None and _kind(own) != _OWN:
+        own = own.f_back
+    if own is None or own is frame:
+        return _line(frame, _SITE_BYTES * 3 // 4)
+    return f"{_line(own, _SITE_BYTES // 2)}, through {_line(frame, _SITE_BYTES // 6)}"
+
+
+def _line(frame: FrameType, most_bytes: int) -> str:
+    path = frame.f_code.co_filename.encode(errors="backslashreplace")
+    if len(path) > most_bytes:
+        path = path[-most_bytes:].split(b"/", 1)[-1]
+    return f"{path.decode(errors='ignore')}:{frame.f_lineno}"
 
 
 def is_inside_pytorchs(functions: frozenset[str]) -> bool:
     """Whether one of them lies between the user's line and here."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _is_plumbing(frame):
+    while frame is not None and _kind(frame) == _PLUMBING:
         if frame.f_code.co_name in functions:
             return True
         frame = frame.f_back
     return False
 
 
-def _is_plumbing(frame: FrameType) -> bool:
-    filename = frame.f_code.co_filename
-    skipped = _is_skipped.get(filename)
-    if skipped is None:
-        module = f"{frame.f_globals.get('__name__')}."
-        skipped = _is_skipped[filename] = module.startswith(_SKIPPED_PACKAGES)
-    return skipped
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)  # type: ignore[untyped-decorator]
-def _write_site(address: int, capacity: int) -> None:
-    site = current_site()[1 - capacity :] + b"\0"
-    ctypes.memmove(address, site, len(site))
+def _kind(frame: FrameType) -> int:
+    path = frame.f_code.co_filename
+    kind = _kinds.get(path)
+    if kind is None:
+        # A torch that was built in place is known only by its modules' names.
+        is_torch = f"{frame.f_globals.get('__name__')}.".startswith("torch.")
+        if is_torch or any(part in path for part in _SKIPPED_PATHS):
+            kind = _PLUMBING
+        else:
+            kind = _INSTALLED if any(part in path for part in _INSTALLED_PATHS) else _OWN
+        _kinds[path] = kind
+    return kind
 
 
 def check_library() -> ctypes.CDLL | None:
@@ -81,19 +93,16 @@ def offer_to_driver() -> None:
     check = check_library()
     if check is None:
         return
-    check.vramlab_check_set_python_sites(_write_site)
-    atexit.register(check.vramlab_check_set_python_sites, None)
     _offer_stack_dumps(check)
     os.register_at_fork(after_in_child=lambda: _offer_stack_dumps(check))
 
 
 def _offer_stack_dumps(check: ctypes.CDLL) -> None:
-    """For where Python cannot be run: see native/check/python_stack.cpp."""
+    """The driver runs no Python: see native/check/python_stack.cpp."""
     try:
         file = os.memfd_create("vramlab-stack")
     except (AttributeError, OSError):  # sites then name a library
         return
     faulthandler.register(_STACK_SIGNAL, file, all_threads=False)
-    installed = "-packages/", f"/lib/python{sys.version_info[0]}.{sys.version_info[1]}/"
-    lists = (os.fsencode("\n".join([*paths, ""])) for paths in (_SKIPPED_PATHS, installed))
+    lists = (os.fsencode("\n".join([*paths, ""])) for paths in (_SKIPPED_PATHS, _INSTALLED_PATHS))
     check.vramlab_check_set_stack_dump(_STACK_SIGNAL, file, *lists)
