@@ -1,6 +1,7 @@
 """What keeps a target from being made is said once, and what is not its doing never fails it."""
 
 import importlib.metadata
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -104,6 +105,8 @@ def test_plain_pytest_says_the_same(project, statement, status, failures, skips)
         ("raise ImportError('libnuma.so.1: cannot open shared object file', name='ext')", True),
         ("try: import absent\nexcept ImportError: raise RuntimeError('install absent')", True),
         ("try: import absent\nexcept ImportError: (lambda: 1 / 0)()", False),
+        ("import ctypes; ctypes.CDLL('libabsent.so.1')", True),
+        ("raise OSError('libm.so.6: cannot open shared object file: Too many open files')", False),
         ("import json.absent", False),
         ("from json import absent", False),
     ],
@@ -155,6 +158,7 @@ def earlier_run(new_project):
     [
         ("--test test_usse", 2),
         ("-k usse", 3),
+        *((f"-- {option}", 2) for option in ("--help", "--markers", "--co", "--setup-plan")),
         ("--target kit.mine:Mnie", 2),
         ("--target kit.mien:Mine", 2),
         ("--target pluggable:libc.so.6:malloc:fere", 2),
@@ -162,10 +166,36 @@ def earlier_run(new_project):
     ],
 )
 def test_a_mistyped_word_leaves_the_earlier_results_as_they_were(earlier_run, words, status):
-    def stored():
-        paths = (earlier_run.root / "vramlab-results").rglob("*")
-        return {path: path.is_file() and path.read_bytes() for path in paths}
-
-    before = stored()
+    before = stored(earlier_run)
     earlier_run.run(f"{earlier_run.command} {words}", status=status)
-    assert stored() == before
+    assert stored(earlier_run) == before
+
+
+def test_a_pytest_that_cannot_start_accuses_nobody_and_loses_nothing(earlier_run):
+    before = stored(earlier_run)
+    earlier_run.write("shadows/py.py", "")
+    output = earlier_run.run(f"env PYTHONPATH=shadows {earlier_run.command}", status=3)
+    assert "module 'py' has no attribute" in " ".join(output.split())
+    assert stored(earlier_run) == before
+
+
+def test_pythons_inspect_mode_reaches_no_worker(project):
+    project.tests("def test_passes(): pass")
+    project.environment["PYTHONINSPECT"] = "1"
+    # Python itself turns every exit status of the runner's into 1.
+    project.run(f"vramlab run {project.one_group} -k passes", status=1, stdin=subprocess.DEVNULL)
+    assert project.outcomes() == {"test_passes": "passed"}
+
+
+def test_a_test_that_was_only_set_up_did_not_pass(project):
+    project.tests("def test_fails(): raise RuntimeError")
+    plugin = 'pytest_plugins = ["vramlab.runner.plugin"]\n'
+    hook = "def pytest_configure(config): config.option.setuponly = True"
+    project.write("suite/conftest.py", plugin + hook)
+    project.run(f"vramlab run {project.one_group}", status=3)
+    assert project.outcomes() == {"test_fails": "not-run"}
+
+
+def stored(project):
+    paths = (project.root / "vramlab-results").rglob("*")
+    return {path: path.is_file() and path.read_bytes() for path in paths}

@@ -9,6 +9,9 @@ from pathlib import Path
 
 _ABSENT_LIBRARY = re.compile(r"cannot open shared object file|DLL load failed")
 _ASKS_FOR_INSTALLING = re.compile(r"install|requires? ", re.IGNORECASE)
+# As ctypes words it. Other reasons, such as too many open files, may be the target's doing.
+_LIBRARY_NOT_FOUND = re.compile(r"shared object file: No such file|^Could not find module ")
+_LOADERS = re.compile(r"importlib|[/\\]ctypes[/\\]")
 _MOST_CAUSES = 20  # a chain may be a circle
 
 
@@ -29,6 +32,8 @@ def _lack(error: BaseException) -> str | None:
         return f"needs {error.name}, which is not installed"
     if isinstance(error, RuntimeError) and str(error) == "Numpy is not available":  # from torch
         return "needs a numpy that torch can use"
+    if isinstance(error, OSError) and _LIBRARY_NOT_FOUND.search(str(error)):
+        return f"needs a library that is not installed: {error}"
     if not isinstance(error, ImportError):
         return None
     if isinstance(error, ModuleNotFoundError) and error.name:
@@ -45,7 +50,7 @@ def _lack(error: BaseException) -> str | None:
 
 def _place(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    last = next((frame for frame in frames[::-1] if "importlib" not in frame.filename), None)
+    last = next((frame for frame in frames[::-1] if not _LOADERS.search(frame.filename)), None)
     return f" ({Path(last.filename).name}:{last.lineno}, in {last.name})" if last else ""
 
 

@@ -69,7 +69,7 @@ class Supervisor:
         self._uncollectable: list[str] = []
         self._set_up_deaths = 0
         self._failed_outside_cases: set[str] = set()
-        self._lacks_dependency = False
+        self._is_incomplete = False
         # Of the latest process: its cases in order, its unconfirmed failures, and its -x.
         self._order: list[str] = []
         self._suspects: dict[str, Event] = {}
@@ -102,8 +102,8 @@ class Supervisor:
             if self._progress() == before:
                 self._state.writer.note(f"{self._first.group.id} gave no results; see {self._log}")
                 return
-        # For want of a package, what did run is not enough to make the run green.
-        for group_id in () if self._lacks_dependency else self._placements:
+        # For want of a package or a process, what did run is not enough to make the run green.
+        for group_id in () if self._is_incomplete else self._placements:
             self._state.writer.finished(group_id)
 
     def _progress(self) -> tuple[int | None, int]:
@@ -225,6 +225,11 @@ class Supervisor:
             self._set_up_deaths = 0 if was_set_up else self._set_up_deaths + 1
             if self._set_up_deaths >= MAX_SET_UP_DEATHS:
                 self._give_up(f"{MAX_SET_UP_DEATHS} cases in a row died while being set up")
+        elif stage == "launch":
+            reason = f"before any of the target's code had run, pytest {death.message}"
+            self._is_incomplete = True
+            self._state.writer.note(reason)
+            self._give_up(reason)
         elif stage == "collection" and self._pending is None:
             self._fail_file(death.stage["path"], **result)
         elif stage in ("start-up", "collection"):
@@ -282,7 +287,7 @@ class Supervisor:
                 case.outcome = "unexpected-pass" if failure is None else "known-failure"
                 case.message = _UNEXPECTED_PASS if failure is None else failure
         if case.lacks_dependency:
-            self._lacks_dependency = True
+            self._is_incomplete = True
             state.writer.note(f"{target} {case.message}")
         state.writer.case(case)
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from vramlab.results.model import Card
 from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.processes import describe_status, process_tree
 from vramlab.runner.plan.discovery import exclusive, target_environment
+from vramlab.runner.plan.inherited import distorting
 from vramlab.runner.plan.planning import Placement, has_company
 from vramlab.runner.worker.assignment import (
     EXIT_CANNOT_RECORD,
@@ -31,6 +33,7 @@ _POLL_S = 0.05
 _GRACE_S = 10.0
 _LOG_TAIL_BYTES = 4_000
 _PYTEST_USAGE_ERROR = 4
+_PYTEST_NO_TESTS = 5
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,9 @@ class Death:
 
 
 def pytest_environment(base: Mapping[str, str]) -> dict[str, str]:
-    """`base` without the settings of any pytest around us, and with no plugin autoloading."""
-    environment = {name: value for name, value in base.items() if not name.startswith("PYTEST_")}
+    """`base` without what distorts, the settings of any pytest around us, or plugin autoloading."""
+    ignored = {*distorting(base), *(name for name in base if name.startswith("PYTEST_"))}
+    environment = {name: value for name, value in base.items() if name not in ignored}
     return environment | {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONIOENCODING": "utf-8:backslashreplace",
@@ -75,10 +79,10 @@ def pytest_command(suite: Path) -> list[str]:
 
 
 def check_pytest_arguments(arguments: Sequence[str]) -> None:
-    """Refuse a bad -k or a bad option once, before it costs the earlier results."""
+    """Refuse a bad -k, a bad option, or one that runs no test, before it costs earlier results."""
     with tempfile.TemporaryDirectory(prefix="vramlab-") as empty:
         child = subprocess.run(
-            [*pytest_command(Path(empty)), "--collect-only", empty, *arguments],
+            [*pytest_command(Path(empty)), "-pvramlab.runner.worker.rehearsal", empty, *arguments],
             env=pytest_environment(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -88,6 +92,8 @@ def check_pytest_arguments(arguments: Sequence[str]) -> None:
     if child.returncode == _PYTEST_USAGE_ERROR:
         problems = re.findall(r"error: (?!usage)(.*)", child.stderr, re.IGNORECASE)
         raise UsageError(f"pytest: {problems[-1] if problems else child.stderr.strip()}")
+    if child.returncode in (0, _PYTEST_NO_TESTS):
+        raise UsageError(f"pytest runs no test with {shlex.join(arguments)}")
 
 
 class WorkerProcess:
@@ -114,7 +120,8 @@ class WorkerProcess:
         ):
             assignment_file, events = Path(folder, "assignment"), EventReader(Path(folder))
             assignment_file.write_bytes(pickle.dumps(assignment))
-            start_up = {"stage": "start-up", "limit_s": assignment.start_up_limit_s}
+            # A worker announces its own start-up before it touches the target.
+            launch = {"stage": "launch", "limit_s": assignment.start_up_limit_s}
             started_s, log_start = time.monotonic(), log.tell()
             arguments = [*command, f"--vramlab-assignment={assignment_file}"]
             with process_tree(arguments, environment, log) as process:
@@ -129,7 +136,7 @@ class WorkerProcess:
             last_words = self._log_since(log_start)
             # If the disk is what killed the worker, this raises before a case takes the blame.
             log.write(b"\n# the process has ended\n")
-            stages = self._stages or {"": (start_up, started_s)}
+            stages = self._stages or {"": (launch, started_s)}
             return [
                 _death(stage, since_s, status, events.crash_dump(name) if name else "", last_words)
                 for name, (stage, since_s) in stages.items()
@@ -184,7 +191,7 @@ def _death(stage: Event, since_s: float, status: int | None, dump: str, log: str
         message = f"crashed: {fatal[1]}"
     else:
         message = f"crashed: the process ended with {describe_status(status)}"
-        if stage["stage"] == "start-up" and log:
+        if stage["stage"] in ("launch", "start-up") and log:
             last_line = log.splitlines()[-1].removeprefix("INTERNALERROR>").strip()
             message = f"could not start: {last_line}"
     if stage["stage"] == "shut-down" and message.startswith("crashed"):

@@ -13,8 +13,8 @@ _DISTORTING = re.compile(
     # How much memory there is, and what takes it
     r"|CUDA_MODULE_(DATA_)?LOADING|CUDA_MANAGED_FORCE_DEVICE_ALLOC"
     r"|GPU_MAX_HEAP_SIZE|GPU_(MAX|SINGLE)_ALLOC_PERCENT"
-    # One removes assertions, and the other can turn a library's warning into a failure
-    r"|PYTHON(OPTIMIZE|WARNINGS)"
+    # These remove assertions, turn a library's warning into a failure, or spoil exit statuses
+    r"|PYTHON(OPTIMIZE|WARNINGS|INSPECT)"
 )
 
 

@@ -31,6 +31,7 @@ class Reporter:
         self._assignment = collector.assignment
         self._events = EventWriter(folder)
         self._result: dict[str, Any] = {}
+        self._has_run_body = False
         faulthandler.enable(self._events.crash_dump_file)
         self.watch_start_up()
 
@@ -92,10 +93,12 @@ class Reporter:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         case = item.stash[CASE]
-        self._result = {"outcome": "passed"}
+        self._result, self._has_run_body = {"outcome": "passed"}, False
         self._enter("case", self._collector.time_limit_s(item), id=case.id)
         started_s = time.perf_counter()
         handled = yield
+        if self._result["outcome"] == "passed" and not self._has_run_body:
+            self._result = {"outcome": "not-run", "message": "pytest did not call the test"}
         details = case.details | self._result.pop("details", {})
         duration_s = round(time.perf_counter() - started_s, 4)
         self._events.write(
@@ -118,6 +121,7 @@ class Reporter:
         report = yield
         error = call.excinfo.value if call.excinfo else None
         result = _result_of(report, error)
+        self._has_run_body |= call.when == "call"
         if report.failed and (cause := factory_error(error)):
             # No promise of this test was broken, and every other case would fare the same.
             self.cannot_start(cause)
