@@ -1,7 +1,13 @@
+import io
 import json
 import os
 import subprocess
 import sys
+
+import pytest
+
+from vramlab.diagnose.explain import report as reports
+from vramlab.errors import UsageError
 
 
 def explain(*arguments, stdin=b"", **variables):
@@ -53,3 +59,15 @@ def test_a_missing_file_is_bad_usage(tmp_path):
     done = explain(tmp_path / "absent.log")
     assert done.returncode == 2
     assert b"absent.log: cannot be read" in done.stderr
+
+
+def test_input_past_the_limit_is_refused(tmp_path, monkeypatch):
+    with (path := tmp_path / "sparse.log").open("wb") as file:
+        file.truncate(reports.MAX_INPUT_BYTES + 1)
+    done = explain(path)
+    assert (done.returncode, b"2 GiB" in done.stderr) == (2, True)
+
+    monkeypatch.setattr(reports, "MAX_INPUT_BYTES", 100_000)
+    assert reports.explain(io.BytesIO(b"x\n" * 50_000), "a pipe").failures == []
+    with pytest.raises(UsageError, match="a pipe: more than"):
+        reports.explain(io.BytesIO(b"x\n" * 50_001), "a pipe")

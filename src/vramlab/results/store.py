@@ -53,9 +53,10 @@ class TooLargeError(UsageError):
     pass
 
 
-def check_size(what: object, size_bytes: int) -> None:
-    if size_bytes > MAX_RESULTS_BYTES:
-        limit = format_size(MAX_RESULTS_BYTES)
+def check_size(what: object, size_bytes: int, limit_bytes: int | None = None) -> None:
+    limit_bytes = limit_bytes or MAX_RESULTS_BYTES
+    if size_bytes > limit_bytes:
+        limit = format_size(limit_bytes)
         raise TooLargeError(f"{what}: more than the {limit} that vramlab reads at once")
 
 
