@@ -63,3 +63,16 @@ def test_a_pack_that_lacks_a_file_of_the_users_says_so(desk, site):
 
     assert (pack.manifest["status"], pack.manifest["adapter_suffices"]) == ("reproduces", False)
     assert "**Those copies are not enough.**" in pack.text("issue.md")
+
+
+def test_another_exception_in_the_same_step_is_not_the_bug(desk, site):
+    lazy = POOL.replace("        raise", "        open('limits.json').close()\n        raise")
+    (desk.folder / "lazy.py").write_text(lazy)
+    (desk.folder / "limits.json").touch()
+    desk.fail("lazy:Pool", *SHORT_TEST, **site)
+    pack = desk.pack(**site)
+
+    assert (pack.manifest["status"], pack.manifest["adapter_suffices"]) == ("reproduces", False)
+    assert pack.run(**site).returncode == 1
+    (desk.folder / "limits.json").unlink()
+    assert pack.run(**site).returncode == 2

@@ -1,6 +1,6 @@
 import pytest
 
-from vramlab.repro.pack.adapter import redacted_source
+from vramlab.repro.pack.adapter import learn_secrets, redacted_source
 from vramlab.repro.pack.redaction import Redactor
 
 VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swordfish"}
@@ -47,6 +47,13 @@ VARIABLES = {"HOME": "/srv/people/odile", "USER": "odile", "WANDB_API_KEY": "swo
         ("https://github.com/acme/heron", "https://<host>"),
         ("db.heron.example, heron.corp and heron.lab:8080", "<host>, <host> and <host>:8080"),
         ("refused by 192.168.4.20", "refused by <host>"),
+        ("100.71.3.9, 203.0.114.7, fd12:3456::7 or 2001:db8::", "<host>, <host>, <host> or <host>"),
+        (
+            "'payroll_2026.xlsx', 'pay.txt', pay_2026.json",
+            "'<file>.xlsx', '<file>.txt', <file>.json",
+        ),
+        ("/usr/local/lib/heron/libp.so /usr/local/bin/heron", ".../libp.so <path>"),
+        ("/usr/lib/x86_64-linux-gnu/heron/a.so /usr/include/heron", ".../a.so <path>"),
         ("cannot load heron_v2.safetensors", "cannot load <file>.safetensors"),
         ("prompt 'a heron's nest' for \"Heron Ltd\"", "prompt '<text>' for \"<text>\""),
         ("""OSError("no room for 'big heron'")""", """OSError("no room for '<text>'")"""),
@@ -70,6 +77,10 @@ def test_what_is_personal_goes(text, redacted):
         "--test 'leak/test_a.py::test_b[1 MiB]' --target pluggable:./libmine.so:alloc:free",
         "https://github.com/pytorch/pytorch/issues/1 https://pytorch.org/docs/stable/cuda.html",
         r"C:\Windows\System32\nvcuda.dll threading.local() pool.py:120 one\ntwo\nthree",
+        'File "adapter/kit/pool.py", line 11, and File "/usr/lib/python3.11/json/a.py", line 3',
+        "/usr/lib/x86_64-linux-gnu/libcuda.so.1:/usr/lib/x86_64-linux-gnu /usr/bin/cc",
+        "cublas 12.8.4.1, driver 32.0.101.6, at 12:30:45, c10::cuda 0000:3b:00.0",
+        "self.log and response.json are not in requirements.txt or machine.yaml",
         "64 MiB at 0x00007f69485ff6c0 on device 0, and the root cause",
     ],
 )
@@ -99,3 +110,34 @@ def test_source_loses_its_private_text_and_stays_the_same_program():
     assert "heron" not in source
     assert names["sizes"] == {"small": 4, "zero": b"\x00"}
     assert names["message"].startswith("4 bytes for ")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'API_KEY: str = "plumtractor"',
+        'settings = {"é": "keeper", "password": "plumtractor"}',
+        'os.environ["WANDB_API_KEY"] = "plumtractor"',
+        'TOKEN = os.environ.get("keeper", "plumtractor")',
+        'found = os.getenv("POOL_TOKEN", default="plumtractor")',
+        'os.environ.setdefault("POOL_TOKEN", "plumtractor")',
+        'self.secret = os.environ["keeper"] or (\n  "plumtractor"\n  "plumtractor").encode()',
+        'name, token = "keeper", b"plumtractor"',
+        'def connect(name="keeper", password="plumtractor", *, auth="plumtractor"): pass',
+        'connect("keeper", credentials=["plumtractor"])',
+        'token = f"plumtractor{keeper}"',
+    ],
+)
+def test_a_string_that_the_source_labels_as_a_secret_goes(source):
+    redacted = redacted_source(source, Redactor(variables=VARIABLES))
+
+    compile(redacted, "adapter.py", "exec")
+    assert "plum" not in redacted
+    assert redacted.count("keeper") == source.count("keeper")
+
+
+def test_a_labelled_secret_goes_from_messages_too():
+    redact = Redactor(variables=VARIABLES)
+    learn_secrets('PASSWORD = "hunter2-Plum"; sort_key = "size_bytes"', redact)
+
+    assert redact("hunter2-Plum refused size_bytes") == "<secret> refused size_bytes"

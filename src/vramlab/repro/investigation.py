@@ -22,7 +22,7 @@ from vramlab.repro.reduce.examination import Examination
 from vramlab.repro.trial import bench as benches
 from vramlab.repro.trial.bench import Bench, Trial
 from vramlab.repro.write.c_source import write_c
-from vramlab.repro.write.script import LIBRARY_VARIABLE, Program, write_script
+from vramlab.repro.write.script import LIBRARY_VARIABLE, Program, error_types, write_script
 from vramlab.repro.write.values import InexpressibleError
 from vramlab.results.model import Run
 from vramlab.targets import registry
@@ -220,6 +220,7 @@ class _Investigation:
         name = " ".join(filter(None, (target, version)))
         gpus = benches.gpus_of(evidence.run, self._case)
         major = ((gpus and gpus.driver_version) or "").partition(".")[0]
+        errors = error_types(evidence.rule, evidence.expected, evidence.observed)
         return Program(
             title=redact(f"{name} on {self._cell.vendor} breaks a rule: {evidence.rule}."),
             rule=redact(evidence.rule),
@@ -228,6 +229,7 @@ class _Investigation:
             vendor=self._cell.vendor,
             devices=self._cell.devices,
             spec=spec,
+            error_types=tuple(map(redact, errors)),
             hip_major=int(major) if major.isdecimal() else 7,
         )
 

@@ -7,6 +7,7 @@ Steps that carry a control hold two variants at once, by means of three marks:
     "in_turn": true                         threads that the control runs one after another
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -19,6 +20,12 @@ Variant = Literal["failing", "control"]
 CRASH_RULE = "the process survives"
 HANG_LIMIT_S = 10
 HANG_RULE = f"each step returns within {HANG_LIMIT_S} s"
+
+
+def error_type(observed: str) -> str:
+    """The name of the exception that a failure observed, if it observed one."""
+    found = re.match(r"(\w+)(?:: |\()", observed)
+    return found[1] if found else ""
 
 
 def has(step: Step, traits: Trait) -> bool:

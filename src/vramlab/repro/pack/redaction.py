@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from vramlab.repro.pack.places import FOLDER, SLASH, public_end, without_places, without_urls
+from vramlab.repro.pack.places import CODE, FOLDER, SLASH, public_end, without_places, without_urls
 from vramlab.results.text import printable
 
 # As accounts and hosts these identify nobody, and as words a report needs them.
@@ -20,7 +20,7 @@ _COMMON_NAMES |= {"docker", "server", "desktop", "device", "driver", "memory", "
 _COMMON_NAMES |= {"cuda", "rocm", "hip", "amd", "nvidia", "torch", "pytorch", "comfy", "vramlab"}
 _SECRET_WORD = r"(?:token|secret|passw(?:or)?d|passphrase|credential|cookie|[_-]key|apikey|serial)"
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_WORD}|auth|_pass$|_pwd$|_pat$|_dsn$|webhook", re.I)
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 
 _HOMES = (
     rf"(?:[A-Za-z]:|/mnt/[a-z]|/[a-z]){SLASH}(?:Users|Documents and Settings)"
@@ -62,6 +62,14 @@ _QUOTED = re.compile(
     r"(?P<opener>(?:Error|Exception)\(|--[a-z-]{1,20} )?(?<![\w'\"])(?P<quote>['\"])"
     r"(?P<inside>(?:(?!(?P=quote)(?!\w)).){1,500}+)(?P=quote)(?!\w)"
 )
+# A path that has come this far is a public one.
+_CODE_IN_QUOTES = re.compile(
+    rf"[\w.:=]*|\W*|\S*(?:\.\.\./|::|<\w+>)\S*|~/\.\.\.|<[\w .]+>|\S+\.(?:{CODE})"
+)
+
+
+def names_secret(name: str) -> bool:
+    return _SECRET_VARIABLE.search(name) is not None
 
 
 class Redactor:
@@ -83,11 +91,13 @@ class Redactor:
         texts = [*samples, *variables.values()]
         users = {found["user"] for text in texts for found in re.finditer(_HOME, text)}
         users |= _own_users(variables)
-        secret_values = {*secrets, *(v for k, v in variables.items() if _SECRET_VARIABLE.search(k))}
-        self._secrets = sorted(
-            (value for value in secret_values if len(value) >= _SHORTEST_SECRET), key=len
-        )[::-1]
+        self._secrets: list[str] = []
+        self.add_secrets([*secrets, *(v for name, v in variables.items() if names_secret(name))])
         self._names = [(_any_word(_own_hosts(variables)), "<host>"), (_any_word(users), "<user>")]
+
+    def add_secrets(self, values: Iterable[str]) -> None:
+        telling = {value for value in values if len(value) >= SHORTEST_SECRET}
+        self._secrets = sorted({*self._secrets, *telling}, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
@@ -102,10 +112,8 @@ class Redactor:
             text = pattern.sub(replacement, text)
         return _QUOTED.sub(_unless_code, _LONG_WORD.sub(_unless_a_name, text))
 
-    def value(self, name: str, text: str) -> str:
-        """A string that a program assigns to `name`. Unless it is private, it is left as it is."""
-        if _SECRET_VARIABLE.search(name) and len(text) >= _SHORTEST_SECRET:
-            return "<secret>"
+    def value(self, text: str) -> str:
+        """A string of a program's. Unless it is private, it is left as it is."""
         redacted = self(text)
         return text if redacted == printable(text) else redacted
 
@@ -126,7 +134,7 @@ def _anonymous_path(found: re.Match[str]) -> str:
 def _unless_code(found: re.Match[str]) -> str:
     """A name from the program says what went wrong. Other quoted text is the user's data."""
     quote, inside = found["quote"], found["inside"]
-    is_code = re.fullmatch(r"[\w.:=]*|\W*|\S*(?:\.\.\./|::|<\w+>)\S*|~/\.\.\.|<[\w .]+>", inside)
+    is_code = _CODE_IN_QUOTES.fullmatch(inside)
     if opener := found["opener"]:
         return f"{opener}{quote}{_QUOTED.sub(_unless_code, inside)}{quote}"
     return found[0] if is_code else f"{quote}<text>{quote}"

@@ -10,10 +10,11 @@ from pathlib import Path
 from vramlab.repro.evidence import ADAPTER_FOLDER, Evidence, Proof
 from vramlab.repro.failures import broken_rule
 from vramlab.repro.pack import commands
-from vramlab.repro.record import Step
+from vramlab.repro.record import Step, error_type
 from vramlab.repro.trial.bench import Bench, Exit, run_program
 from vramlab.repro.write.c_source import build_command
 from vramlab.repro.write.script import Program
+from vramlab.results.model import Case
 from vramlab.results.store import RESULTS, load_run
 
 _RUNS = 5
@@ -95,7 +96,7 @@ def _prove(
 
 
 def prove_by_rerun(evidence: Evidence, permissions: list[str]) -> Proof:
-    source, wanted = Proof(""), broken_rule(evidence.case).partition(":")[0]
+    source, wanted = Proof(""), _signature(evidence.case)
     with tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder:
 
         def attempt() -> tuple[bool, str] | None:
@@ -106,11 +107,17 @@ def prove_by_rerun(evidence: Evidence, permissions: list[str]) -> Proof:
             failed = (
                 case for case in load_run(Path(folder, "run")).cases if case.outcome == "failed"
             )
-            rules = {broken_rule(case).partition(":")[0] for case in failed}
-            return wanted in rules, _transcript(ending)
+            return wanted in map(_signature, failed), _transcript(ending)
 
         _repeat(source, attempt, most_runs=_RUNS, runs=_LEAST_RUNS)
     return source
+
+
+def _signature(case: Case) -> tuple[str, str]:
+    """A step that must succeed is failed by any exception, so the type belongs to the failure."""
+    raised = case.details.get("expected") == "no error"
+    observed = str(case.details.get("observed")) if raised else ""
+    return broken_rule(case).partition(":")[0], error_type(observed)
 
 
 def recover_steps(evidence: Evidence, permissions: list[str]) -> tuple[str, list[Step]]:

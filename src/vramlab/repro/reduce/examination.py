@@ -155,7 +155,7 @@ class Examination:
 
     def _is_the_failure(self, trial: Trial) -> bool:
         # "The step succeeds" is broken by any exception, so there its type has to match too.
-        error_types = {text.partition(":")[0] for text in (trial.observed, self._evidence.observed)}
+        error_types = set(map(record.error_type, (trial.observed, self._evidence.observed)))
         same_error = trial.expected != "no error" or len(error_types) == 1
         return trial.outcome == "failed" and trial.rule == self._evidence.rule and same_error
 

@@ -35,10 +35,13 @@ def expect(rule: str, observed: int, relation: str, bound: int) -> None:
 
 
 @contextmanager
-def expect_no_error(rule: str) -> Iterator[None]:
+def expect_no_error(rule: str, *reported_types: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if type(error).__name__ not in reported_types:
+            print("cannot run: this is not the error that was reported", file=sys.stderr)
+            raise
         traceback.print_exc()
         print(f"FAILED: {rule}: expected no error, observed {error!r}")
         sys.exit(1)

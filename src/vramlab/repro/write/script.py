@@ -9,12 +9,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vramlab.gpu import DRIVERS
+from vramlab.gpu.errors import ERROR_CLASSES, DriverError
 from vramlab.gpu.smi_binding import AmdSmi, Nvml
 from vramlab.harness import LABS
 from vramlab.harness.allocators import GIVEN_TWICE_RULE
 from vramlab.repro import record
 from vramlab.repro.evidence import ADAPTER_FOLDER, Proof
-from vramlab.repro.record import Step
+from vramlab.repro.record import Step, error_type
 from vramlab.repro.write import runtime
 from vramlab.repro.write.extraction import Extraction, ScriptParts
 from vramlab.repro.write.sources import Import, Lineage, lineage, read_module
@@ -59,6 +60,8 @@ class Program:
     """What the control does, in words."""
     control_target: str | None = None
     hip_major: int = 7
+    error_types: tuple[str, ...] = ()
+    """If the rule is broken by an exception: the names that its type may have in a script."""
 
     @property
     def steps_class(self) -> type:
@@ -73,11 +76,28 @@ class Program:
         return [*textwrap.wrap(self.title, _WIDTH - 4), "", *textwrap.wrap(statuses, _WIDTH - 4)]
 
 
+def error_types(rule: str, expected: str, observed: str) -> tuple[str, ...]:
+    """What a script raises where the suite saw this, since it has none of vramlab's exceptions."""
+    name = error_type(observed)
+    driver_errors = {each.__name__: each for each in (DriverError, *ERROR_CLASSES.values())}
+    if name in driver_errors:
+        return name, "MemoryError" if issubclass(
+            driver_errors[name], MemoryError
+        ) else "RuntimeError"
+    if expected == "no error":
+        return (name,)
+    if rule.endswith(" succeeds"):  # a call to the driver
+        return "RuntimeError", "MemoryError"
+    return (_STAND_INS["Violation"], *filter(None, [name]))
+
+
 def write_script(program: Program) -> Proof:
     """Raises InexpressibleError if a step has no form outside vramlab."""
     parts, steps = _parts(program), _made_explicit(program)
     is_plain = parts.classes["plain"][0] in parts.classes["target"]
-    lines = Statements(steps, program.steps_class, is_plain=is_plain).lines(program.rule)
+    lines = Statements(steps, program.steps_class, is_plain=is_plain).lines(
+        program.rule, program.error_types
+    )
     if not program.control:
         lines = _NO_CONTROL + lines
     elif program.control_target and not program.spec.is_own:

@@ -43,8 +43,8 @@ class Statements:
         self._bare_blocks = _can_do_without_blocks(steps)
         self._direct = self._bare_blocks and is_plain and _allocates_on_current_device(steps)
 
-    def lines(self, rule: str) -> list[str]:
-        """The last step is the one that breaks `rule`, by a false claim or by raising."""
+    def lines(self, rule: str, error_types: tuple[str, ...]) -> list[str]:
+        """The last step is the one that breaks `rule`, by a false claim or by such an error."""
         *earlier, last = self._steps
         if rule in record.claimed_rules([last]):
             return self._block(self._steps)
@@ -55,7 +55,8 @@ class Statements:
             steps = earlier if last["do"] in ("finish", "synchronize") else self._steps
             verdict = f'expect({quoted(rule)}, count(lab.take_findings()), "==", 0)'
             return [*self._block(steps), *_BEFORE_FINDINGS, verdict]
-        before, guard = self._block(earlier), f"with expect_no_error({quoted(rule)}):"
+        before, words = self._block(earlier), ", ".join(map(quoted, (rule, *error_types)))
+        guard = f"with expect_no_error({words}):"
         return [*before, guard, *_indented(self._block([last]))]
 
     def _block(self, steps: list[Step]) -> list[str]:
