@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kGuardLimit = 1024;
 // A step costs two signals. One copy's limit is enough to read both of its edges byte by byte.
 constexpr uint64_t kStepsPerGuard = 10'000;
-constexpr uint64_t kStepsAtStart = 200'000, kStepsEarnedPerGuard = 16;
+constexpr uint64_t kStepsAtStart = 100'000, kStepsEarnedPerGuard = 16;
 
 constexpr char kTooManySteps[] = "the host made too many accesses to other bytes of its pages";
 constexpr char kCannotStep[] =
