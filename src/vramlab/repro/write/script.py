@@ -79,7 +79,8 @@ class Program:
 def error_types(rule: str, expected: str, observed: str) -> tuple[str, ...]:
     """What a script raises where the suite saw this, since it has none of vramlab's exceptions."""
     name = error_type(observed)
-    driver_errors = {each.__name__: each for each in (DriverError, *ERROR_CLASSES.values())}
+    classes: list[type[DriverError]] = [DriverError, *ERROR_CLASSES.values()]
+    driver_errors = {each.__name__: each for each in classes}
     if name in driver_errors:
         return name, "MemoryError" if issubclass(
             driver_errors[name], MemoryError
