@@ -217,7 +217,7 @@ def test_a_recorded_stream_delays_reuse(lab, draws, size, default):
     """A block is not reused, even on its own stream, while a recorded stream still uses it."""
     lab.require("record_stream")
     own, slow = lab.stream(0), lab.stream(0, default=default)
-    quick = [lab.stream(0) for _ in range(draws.past(MANY_STREAMS))]
+    quick = lab.able_to_overtake(slow, [lab.stream(0) for _ in range(draws.past(MANY_STREAMS))])
     middle = draws.between(2, len(quick) // 2)
     lab.stand_for(0)
     # Neither the first few nor the last are enough, and a stream may be named twice.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from vramlab.gpu.abi import HOST_PORTABLE
-from vramlab.harness.raw import OUT_POINTER
+from vramlab.gpu.abi import HOST_PORTABLE, POOL_RESERVED_CURRENT
+from vramlab.harness.raw import OUT_POINTER, OUT_SIZE
 from vramlab.outcomes import NotRun
 from vramlab.sizes import GiB, KiB, MiB, format_size
 
@@ -38,8 +38,10 @@ def test_a_refused_request_keeps_nothing(lab, memory, observe, call):
     status = lab.attempt(call, OUT_POINTER, free - free % STEP + 3 * STEP, *rest)
     lab.expect(status == OUT_OF_MEMORY, "more than is free is refused as out of memory")
     if call == "allocate_async":  # no source forbids a pool to keep what it had gathered, idle
-        observe("what a refused pool keeps until a trim", lab.growth(0, before))
-        lab.do("pool_trim", lab.get("default_pool", 0), 0)
+        pool = lab.get("default_pool", 0)
+        kept = lab.output(lab.do("pool_get", pool, POOL_RESERVED_CURRENT, OUT_SIZE))
+        observe("what a refused pool keeps until a trim", kept)
+        lab.do("pool_trim", pool, 0)
     lab.expect(lab.growth(0, before) <= lab.slack_bytes, "a refused request keeps nothing")
     lab.expect(lab.attempt("allocate", OUT_POINTER, STEP // 2) == 0, "a smaller request succeeds")
 

@@ -124,7 +124,7 @@ def test_the_first_request_may_be_refused(lab):
 def test_idle_memory_is_used_before_refusing(lab, factor, same_stream):
     """A target does not refuse while its own cache could serve, whatever the size or stream."""
     owner = lab.devices[-1]
-    stream = lab.stream(owner)
+    stream, other = lab.stream(owner), lab.stream(owner)
     _, blocks, size = fill_the_card(lab, stream)
     if lab.offers("keeps_memory") and len(lab.slab_of(blocks[-1])) < 8 * size:
         if same_stream:
@@ -134,7 +134,7 @@ def test_idle_memory_is_used_before_refusing(lab, factor, same_stream):
     current = lab.stand_for(owner)
     lab.free(blocks)
     lab.synchronize()
-    again = lab.exhaust(size, stream if same_stream else lab.stream(owner))
+    again = lab.exhaust(size, stream if same_stream else other)
     granted = lab.granted(again)
     expect_served(lab, granted * 2 >= lab.granted(blocks), slabs, size, granted)
     # These blocks came by the path that frees the cache and tries again, which little else takes.

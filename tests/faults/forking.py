@@ -68,7 +68,9 @@ def _verdicts(items, trials):
                 if verdicts[-1][0] == "failed":
                     break
         if verdicts:
-            yield (target, test, exact, factor), min(verdicts)  # failed, then passed, then skipped
+            outcome, message = min(verdicts)  # failed, then passed, then skipped
+            # A pass says why some of its cases were skipped.
+            yield (target, test, exact, factor), (outcome, message or max(verdicts)[1])
 
 
 def _in_a_fork(item, exact, factor):

@@ -43,11 +43,12 @@ def suite_tests():
     return _pytest({}, "--target=reference", "--target=reference-offload")
 
 
-def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None):
+def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None, found=None):
     """The verdict of each trial in `cells`, which gives the cell to try it in.
 
     A test fails if it does with any of its parameters. One that the cell leaves out has no verdict.
     `patience_s` lengthens the gates', so that a stalled machine cannot open one early.
+    `found` is an environment with GPUs and flags for them, to try all on the path of hardware.
     """
     tests, batches = suite_tests(), defaultdict(list)
     for trial, cell in cells.items():
@@ -60,7 +61,7 @@ def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None):
         arguments = [f"--{name}={value}" for name, value in options if value]
         arguments += [f"--target={target}" for target in dict.fromkeys(t[0] for t in trials)]
         order = {"trials": trials, "patience_s": patience_s}
-        return _pytest(order, "--duration=1s", f"--seed={seed}", *arguments)
+        return _pytest(order, "--duration=1s", f"--seed={seed}", *arguments, found=found)
 
     parts = [
         (environment, trials[len(trials) * job // jobs : len(trials) * (job + 1) // jobs])
@@ -72,15 +73,18 @@ def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None):
         return {Trial(*trial): Verdict(*verdict) for each in answers for trial, verdict in each}
 
 
-def _pytest(order, *arguments):
+def _pytest(order, *arguments, found=None):
+    environment, *flags = found or (os.environ,)
+    paths = filter(None, [str(Path(__file__).parent), environment.get("PYTHONPATH")])
+    arguments = [*flags, "--hardware" if found else "--virtual", *arguments]
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "trials.json")
         exchange.write_text(json.dumps(order))
         suite = shipped("suite")
         own = ("-p", "forking", f"--trials={exchange}", f"--ignore={suite / 'driver'}")
         done = subprocess.run(
-            [*pytest_command(suite), suite, *own, "--virtual", *arguments],
-            env=pytest_environment(os.environ) | {"PYTHONPATH": str(Path(__file__).parent)},
+            [*pytest_command(suite), suite, *own, *arguments],
+            env=pytest_environment(environment) | {"PYTHONPATH": os.pathsep.join(paths)},
             capture_output=True,
             text=True,
         )

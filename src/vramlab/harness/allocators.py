@@ -153,6 +153,8 @@ class AllocatorLab(Lab, AllocatorSteps):
             self.gates.renew_patience()
 
     def record_stream(self, block: Block | Batch, stream: Stream) -> None:
+        if self._race_gates:  # an idle one that cannot pass the gate would look busy too
+            self._race_gates.note_overtaking(stream)
         for each, _ in blocks_of(block):
             super().record_stream(each, stream)
             self.gates.renew_patience()

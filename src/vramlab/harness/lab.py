@@ -15,10 +15,9 @@ from vramlab import gpu
 from vramlab.gpu import host
 from vramlab.gpu.errors import DeviceError
 from vramlab.gpu.host_memory import pin_budget_bytes
-from vramlab.harness import side_streams
+from vramlab.harness import races, side_streams
 from vramlab.harness.gates import ExactGates, PatientGates
 from vramlab.harness.gauge import MOST_NOISE_BYTES
-from vramlab.harness.races import RaceGates
 from vramlab.harness.recording import StepLog
 from vramlab.harness.witness import ThoroughWitness
 from vramlab.outcomes import NotRun, Unsupported, Violation
@@ -77,7 +76,7 @@ class Lab(StepLog, Steps):
         self.target = None
         self._race_gates = None
         if conditions.race_patience_s and not conditions.exact:  # clocks need no gate to hold
-            self._race_gates = RaceGates(self.driver, conditions.race_patience_s)
+            self._race_gates = races.RaceGates(self.driver, conditions.race_patience_s)
         usual_gates = ExactGates if conditions.exact else PatientGates
         self.gates = self._race_gates or usual_gates(self.driver)
         self.why_no_race: str | None = None  # set by `finish`
@@ -130,6 +129,11 @@ class Lab(StepLog, Steps):
     def require_held(self, ballast: Ballast, size_bytes: int) -> None:
         if ballast.device_bytes < size_bytes:
             raise NotRun(f"device {ballast.device} needs {format_size(size_bytes)} more")
+
+    def able_to_overtake(self, held: Stream, streams: list[Stream]) -> list[Stream]:
+        """Those that do not share its hardware queue, or all if that leaves too few."""
+        apart = races.overtakers(self.driver, held, streams) if self._race_gates else streams
+        return apart if 2 * len(apart) >= len(streams) else streams
 
     def is_half_full(self) -> bool:
         cards = map(self.driver.memory_info, self.used_devices)

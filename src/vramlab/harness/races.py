@@ -81,6 +81,24 @@ class RaceGates(PatientGates):
             super()._renew()
 
 
+def overtakers(driver: Driver, held: Stream, streams: list[Stream]) -> list[Stream]:
+    """Those that get past a gate on `held` in good time. All must be idle."""
+    gates = PatientGates(driver, STALL_S)
+    with driver.using(held.device), contextlib.ExitStack() as undo:
+        late = {stream: driver.create_event() for stream in streams}
+        for event in late.values():
+            undo.callback(driver.destroy_event, event)
+        undo.callback(driver.synchronize, held.device)
+        undo.callback(gates.open)
+        gates.hold_back(held.raw)
+        for stream, event in late.items():
+            driver.record_event(event, stream.raw)
+        deadline_s = time.monotonic() + PATIENCE_S
+        while late and time.monotonic() < deadline_s:
+            late = {each: event for each, event in late.items() if not driver.event_is_done(event)}
+    return [stream for stream in streams if stream not in late]
+
+
 def _place(stream: Stream) -> _Place:
     return stream.device, stream.raw
 

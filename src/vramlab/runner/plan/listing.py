@@ -95,4 +95,4 @@ def _target_lines() -> Iterator[str]:
         else:
             limits = [f"not on {v}: {why}" for v in DEFAULT_MACHINES if (why := spec.cannot_run(v))]
             state = "; ".join([f"ready {spec.version() or ''}".strip(), *limits])
-        yield f"  {name:<20}{spec.kind or '':<11}{state}"
+        yield f"  {name:<19} {spec.kind or '':<11}{state}"
