@@ -179,3 +179,16 @@ def test_a_target_that_waits_by_polling_passes(run_suite, tmp_path):
     tests = ("-k", "test_a_busy_block_is_not_given_to_another_stream")
     run = run_suite("--virtual", "-n1", "--target=poller:Poller", *cell, *tests, cwd=tmp_path)
     assert run.status == 0 and run.having("passed"), run.output
+
+
+def test_a_wait_behind_an_exact_gate_in_a_shared_queue_ends_it(run_script, tmp_path):
+    machine = tmp_path / "one-queue.yaml"
+    machine.write_text("name: one-queue\nbase: rtx5090\nhardware_queues: 1\n")
+    script = """
+    shut(patience_s=3600)
+    lab.write(lab.allocate(256, other))
+    assert is_held(other)
+    lab.synchronize(other)
+    assert not is_held(held)
+    """
+    run_script(PRELUDE + GATED + script, str(machine))
