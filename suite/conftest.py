@@ -139,6 +139,8 @@ def pytest_pyfunc_call(pyfuncitem):
             require_heeded_axes(lab, cell)
         result = yield
         for each in new_lab.open_labs:
+            if pyfuncitem.get_closest_marker("allocator") and each.target is not None:
+                each.expect_nothing_invented()
             each.finish()
         new_lab.close_last(strictly=True)
         if cell.pinned and isinstance(lab, OffloaderLab):

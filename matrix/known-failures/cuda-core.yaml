@@ -29,6 +29,7 @@ known_failures:
       - test_a_busy_block_is_not_given_to_another_stream
       - test_a_block_that_changed_streams_follows_its_new_one
       - test_a_third_stream_waits_too
+      - test_a_busy_block_stays_busy_across_threads[own-stream]
       - test_hundreds_of_blocks_can_be_busy[own-stream]
       - test_the_rest_of_a_split_block_stays_busy
       - test_a_busy_block_is_not_merged_into_an_idle_one

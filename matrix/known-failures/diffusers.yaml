@@ -17,9 +17,11 @@ known_failures:
       - test_every_layer_finds_its_weight
       - test_a_weight_outlasts_slow_compute
       - test_unloading_spares_queued_work
+      - test_trimming_spares_loaded_models
       - test_a_model_recovers_from_an_exception
       - test_offloading_leaves_the_current_device_as_found
       - test_unloading_returns_device_memory
+      - test_trimming_returns_what_unloaded_models_held
     cell: {async: on, current_device: owner}
     message: &read_too_early >-
       (finds (its|its own|every) weight|weights are right after call \d+ failed): |race: .* does not
@@ -53,8 +55,17 @@ known_failures:
     versions: "==0.43.0"
 
   - target: diffusers
-    test: [test_other_devices_are_left_alone, test_generated_offloader_sequences]
+    test: test_other_devices_are_left_alone
     cell: {current_device: owner}
+    message: *read_too_early
+    reason: *no_wait
+    versions: "==0.43.0"
+
+  # Only if a model with pinned, asynchronous copies is drawn and run.
+  - target: diffusers
+    test: test_generated_offloader_sequences
+    cell: {current_device: owner}
+    seed_dependent: true
     message: *read_too_early
     reason: *no_wait
     versions: "==0.43.0"
@@ -62,6 +73,9 @@ known_failures:
   - target: diffusers
     test:
       - test_any_number_of_layers_will_do
+      - test_a_large_weight_arrives_whole[256MiB]
+      - test_a_large_weight_arrives_whole[2GiB]
+      - test_a_large_weight_arrives_whole[4GiB]
       - test_a_reloaded_model_has_its_new_weights
       - test_a_loaded_model_does_not_grow
       - test_unloading_returns_host_memory

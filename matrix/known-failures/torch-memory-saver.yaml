@@ -47,7 +47,7 @@ known_failures:
       not for the owner.
     versions: "==0.0.10"
 
-  - target: torch-memory-saver-preload
+  - target: *both
     test: test_a_refusal_changes_nothing_afterwards
     cell: {current_device: other}
     message: *late_write

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from vramlab.sizes import GiB, KiB, MiB
+from vramlab.sizes import GiB, KiB, MiB, round_up
 
 pytestmark = pytest.mark.allocator
 
@@ -63,12 +63,7 @@ def test_reserved_bytes_agree_with_the_driver(lab):
         lab.free(lab.allocate(MiB, stream))  # first use may set up more than it hands out
         lab.settle()
         unexplained = lab.used(owner) - lab.reserved(owner)
-
-        def expect_agreement(when, owner=owner, unexplained=unexplained):
-            gap = lab.growth(owner, unexplained + lab.reserved(owner))
-            lab.expect(gap <= lab.slack_bytes, f"the books miss nothing {when}")
-            lab.expect(gap >= -lab.slack_bytes, f"the books invent nothing {when}")
-
+        expect_agreement = functools.partial(lab.expect_true_books, owner, unexplained)
         for _ in range(2):
             blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
             blocks.append(lab.allocate_many(lab.above_noise(32), 512 * KiB, stream))
@@ -79,3 +74,24 @@ def test_reserved_bytes_agree_with_the_driver(lab):
             expect_agreement("after freeing")
         lab.settle()
         expect_agreement("after trimming")
+
+
+@pytest.mark.fills
+@pytest.mark.only(platform="linux")
+def test_reserved_bytes_follow_heavy_traffic(lab, draws):
+    """What a target gives back unasked, once gigabytes lie idle, comes off its books too."""
+    lab.require("reserved_bytes")
+    stream = lab.stream(0)
+    lab.free(lab.allocate(MiB, stream))  # first use may set up more than it hands out
+    lab.settle()
+    unexplained = lab.used(0) - lab.reserved(0)
+    share = lab.driver.memory_info(0).free_bytes * 7 // 8 // 32
+    sizes = [round_up(draws.randint(share * 7 // 8, share) + 1, 2 * MiB) for _ in range(32)]
+    blocks = [lab.allocate(size, stream, may_refuse=True) for size in sizes]
+    lab.expect_true_books(0, unexplained, "after allocating")
+    lab.free_each(blocks)
+    lab.synchronize()
+    lab.free(lab.allocate(2 * MiB, stream))  # a target may shed only when it is next called
+    lab.expect_true_books(0, unexplained, "after freeing")
+    lab.settle()
+    lab.expect_true_books(0, unexplained, "after trimming")

@@ -4,6 +4,7 @@ Each test holds a write behind a gate and frees its block. If the target hands t
 soon, the late write lands in the next owner's block. A target may also just wait for the stream.
 """
 
+import functools
 import itertools
 
 import pytest
@@ -14,6 +15,9 @@ pytestmark = [pytest.mark.allocator, pytest.mark.races]
 sizes = pytest.mark.parametrize("size", [4 * KiB, 24 * MiB], ids=["small", "large"])
 
 MANY_STREAMS = 64
+# Who allocates, records, frees, and asks next. A number is a thread that lives on, and 0 is the
+# test's own. An e is a new thread, which ends when the turn passes on.
+CASTS = ["eee1", "eee0", "0110", "0012", "10e3", "0e11", "1200"]
 
 
 def streams_of_the_last_device(lab, count=2, *, default=False):
@@ -235,6 +239,48 @@ def test_a_recorded_stream_delays_reuse(lab, draws, size, default):
         lab.write(block, slow)  # the use lasts until the free
         lab.free(block)
         expect_no_late_write(lab, [own, quick[0]], [size], times=2)
+
+
+@pytest.mark.only(platform="linux")
+@pytest.mark.races(briefly=True)
+@pytest.mark.parametrize("recorded", [False, True], ids=["own-stream", "recorded-stream"])
+def test_a_busy_block_stays_busy_across_threads(lab, draws, recorded):
+    """A busy block waits whichever threads allocate, record and free it, even if they then end."""
+    if recorded:
+        lab.require("record_stream")
+    own, slow, other = (lab.stream(0) for _ in range(3))
+    user = slow if recorded else own
+    sizes = [draws.between(256, 512 * KiB), draws.between(2 * MiB, 6 * MiB)]
+    blocks = []
+
+    def allocate():
+        blocks[:] = [lab.allocate(size, own) for size in sizes]
+
+    def use():
+        lab.wait(user, own)
+        lab.gate(user)
+        for block in blocks:
+            lab.write(block, user)
+            if recorded:
+                lab.record_stream(block, user)
+
+    def take_turn(parts):
+        for part in parts:
+            part()
+
+    for *cast, asker in CASTS:
+        parts = zip(cast, (allocate, use, lambda: lab.free_each(blocks)), strict=True)
+        for thread, its_parts in itertools.groupby(parts, key=lambda part: part[0]):
+            turn = functools.partial(take_turn, [part for _, part in its_parts])
+            if thread == "e":
+                lab.switch_thread(0)
+                lab.together(turn)
+            else:
+                lab.switch_thread(int(thread))
+                turn()
+        lab.switch_thread(int(asker))
+        expect_no_late_write(lab, [own, other] if recorded else [other], sizes, times=2)
+    lab.switch_thread(0)
 
 
 def test_a_busy_block_is_not_merged_into_an_idle_one(lab):

@@ -55,7 +55,7 @@ def test_a_rare_loss_adds_up(lab, worker, effort):
             lab.free(lab.allocate_many(7, size, stream))
         lab.synchronize()
 
-    expect_no_trend(lab, stream, cycle, frees // 21, "device memory does not grow")
+    expect_no_trend(lab, stream, cycle, frees // 21, "device memory does not grow", is_rare=True)
 
 
 def test_blocks_freed_while_busy_come_back(lab):

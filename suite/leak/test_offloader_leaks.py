@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from vramlab.harness import DRIVER_OBJECTS
-from vramlab.sizes import MiB
+from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.offloader
 
@@ -37,6 +37,28 @@ def test_unloading_returns_device_memory(lab, new_model):
     before = lab.used(0)
     cycle(lab, stream, lab.above_noise(3), lambda: model)
     lab.expect(lab.growth(0, before) <= lab.slack_bytes, "device memory does not grow")
+
+
+@pytest.mark.only(platform="linux")
+@pytest.mark.axes("current_device", "async")
+def test_trimming_returns_what_unloaded_models_held(lab, cell):
+    """With no model loaded, a trim gives the driver back the device memory that models took."""
+    lab.require("trim")
+    stream, slack = lab.stream(0), lab.budget_slack_bytes(0)
+    lab.stand_for(0)
+
+    def use_once(size, budget):
+        options = {"budget_bytes": budget, "pinned": True, "async_copies": cell.async_copies}
+        model = lab.model([size] * LAYERS, device=0, **options)
+        lab.run(model, stream)
+        lab.unload(model)
+        lab.settle()
+
+    unit = lab.unit_bytes(2 * slack)
+    use_once(KiB, 3 * unit)  # first use may set up more than a model takes
+    before = lab.used(0)
+    use_once(unit, 3 * unit)
+    lab.expect(lab.growth(0, before) <= slack, "idle memory is returned")
 
 
 @pytest.mark.exact

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from vramlab.harness.trends import expect_only_delay
 from vramlab.sizes import KiB, MiB
 
 pytestmark = pytest.mark.depth("soak")
@@ -17,7 +18,7 @@ READINGS = 40
 QUARTERS = (9, 19, 29, 39)
 
 
-def soak(lab, cycle, cycles_at_least, duration_s, series):
+def soak(lab, cycle, cycles_at_least, duration_s, series, allocates_on=None):
     """The cycles between two readings are counted, not timed, so that the record replays."""
     allowed_per_quarter = {"device": lab.slack_bytes, "pinned": 0, "host": 4 * MiB}
     started_s = time.monotonic()
@@ -41,11 +42,19 @@ def soak(lab, cycle, cycles_at_least, duration_s, series):
         if taken:
             series[f"{name}_bytes"] = [reading.value for reading in taken]
 
+    def another_quarter():
+        for _ in lab.rounds(int(cycles) * READINGS // len(QUARTERS)):
+            cycle()
+
     for name, taken in readings.items():
         if taken:
             rises = [taken[end] - taken[start] for start, end in itertools.pairwise(QUARTERS)]
             least = min(rises, key=lambda rise: rise.value)
-            lab.expect(least <= allowed_per_quarter[name], f"{name} memory stops growing")
+            allowed, rule = allowed_per_quarter[name], f"{name} memory stops growing"
+            if name == "device" and allocates_on and least.value > allowed:
+                expect_only_delay(lab, allocates_on, taken[QUARTERS[-2]], another_quarter, rule)
+            else:
+                lab.expect(least <= allowed, rule)
 
 
 @pytest.mark.allocator
@@ -64,7 +73,7 @@ def test_an_allocator_shows_no_trend(lab, worker, case_details):
             lab.free(block)
         lab.synchronize()
 
-    soak(lab, cycle, 12_000, worker.duration_s, case_details.setdefault("series", {}))
+    soak(lab, cycle, 12_000, worker.duration_s, case_details.setdefault("series", {}), own)
 
 
 @pytest.mark.offloader

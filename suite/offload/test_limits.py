@@ -13,18 +13,28 @@ def test_the_budget_is_held(lab, new_model, draws):
     """Weights and transfer buffers together stay within the budget, so some weights are evicted."""
     lab.require_heeded("budget_bytes")
     stream, slack = lab.stream(0), lab.budget_slack_bytes(0)
-    unit = lab.unit_bytes(round_up(slack * 3 // 2, 2 * MiB))  # so that one too many shows
-    layers, budget = [1, 1, 1.5, 1, 1, 1, *[1] * draws.randrange(4)], 4
+    unit = lab.unit_bytes(round_up(slack * 5 // 2, 2 * MiB))  # so that half of one too many shows
     lab.trim()
-    before = lab.used(0)
+    empty = before = lab.used(0)
+    # From the smallest up, so that nothing which is left in a cache could serve the next.
+    for room_for in (1, 2):
+        budget = room_for * unit + draws.randrange(0, unit // 2, 2 * MiB)
+        model = new_model([unit] * (room_for + 2), budget, unit_bytes=1)
+        result = lab.run(model, stream, measure=True, may_refuse=True)
+        lab.expect(lab.peak_used(result) - before <= budget + slack, "a tight budget is held")
+        lab.expect(lab.wrong_weights(result) == 0, "every layer finds its own weight")
+        lab.unload(model)
+        lab.settle()
+        before = lab.used(0)
+    layers, budget = [1, 1, 1.5, 1, 1, 1, *[1] * draws.randrange(4)], 4
     model = new_model(layers, budget, unit_bytes=unit)
     for interrupt_at in (None, None, 2, 4, 3, None):
         if interrupt_at == 3:  # a target that takes more rather than wait would now be tempted
             lab.gate(stream)
         result = lab.run(model, stream, measure=True, interrupt_at=interrupt_at)
-        taken = lab.peak_used(result) - before
-        lab.expect(taken >= unit - lab.witness.noise_bytes, "the weights in use are on the device")
-        lab.expect(taken <= budget * unit + slack, "the budget is held")
+        peak, least = lab.peak_used(result), unit - lab.witness.noise_bytes
+        lab.expect(peak - empty >= least, "the weights in use are on the device")
+        lab.expect(peak - before <= budget * unit + slack, "the budget is held")
         # Right weights from less memory than they fill prove that something was evicted.
         lab.expect(lab.wrong_weights(result) == 0, "every layer finds its own weight")
 

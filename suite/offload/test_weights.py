@@ -2,10 +2,11 @@
 
 import pytest
 
-from vramlab.sizes import MiB
+from vramlab.sizes import GiB, MiB
 
 pytestmark = pytest.mark.offloader
 every_mode = pytest.mark.axes("current_device", "pinned", "async")
+in_full = pytest.mark.depth("full")
 
 UNEVEN = (1, 0.001, 1.4999, 0.3, 0.0001, 1, 0.7, 1.1)
 
@@ -43,6 +44,26 @@ def test_any_number_of_layers_will_do(lab, new_model, draws, effort):
         expect_right_weights(lab, *passes)
         lab.unload(model)
     model = new_model((500,) * effort(draws.past(4096)), lab.unit_bytes(6 * MiB) * 3, unit_bytes=1)
+    expect_right_weights(lab, lab.run(model, stream))
+
+
+@pytest.mark.only(platform="linux")
+@pytest.mark.parametrize(
+    ("least_bytes", "pinned"),
+    [
+        pytest.param(256 * MiB, True, id="256MiB"),
+        pytest.param(256 * MiB, False, id="256MiB-pageable", marks=in_full),
+        pytest.param(2 * GiB, True, id="2GiB", marks=in_full),
+        pytest.param(4 * GiB, True, id="4GiB", marks=in_full),
+    ],
+)
+def test_a_large_weight_arrives_whole(lab, draws, least_bytes, pinned):
+    """A weight that is copied in pieces, or whose size outgrows 32 bits, is right to its end."""
+    size, stream = least_bytes + draws.between(17 * MiB, 64 * MiB), lab.stream(0)
+    lab.require_host_room(size)
+    lab.require_free(0, 3 * size)
+    options = {"budget_bytes": 3 * size, "pinned": pinned, "async_copies": pinned}
+    model = lab.model([MiB, size, MiB], device=0, **options)
     expect_right_weights(lab, lab.run(model, stream))
 
 
@@ -116,6 +137,29 @@ def test_unloading_spares_queued_work(lab, new_model):
     successor = lab.run(old, stream)
     lab.synchronize()
     expect_right_weights(lab, delayed, successor)
+
+
+@pytest.mark.crash_prone
+@pytest.mark.only(platform="linux")
+@pytest.mark.axes("current_device", "async")
+@pytest.mark.races
+def test_trimming_spares_loaded_models(lab, new_model):
+    """A trim takes nothing from a model that is loaded, or from a pass that is still queued."""
+    lab.require("trim")
+    stream, other = lab.stream(0), lab.stream(0)
+    lab.stand_for(0)
+    streamed, resident = new_model(), new_model((1, 1), budget=4)
+    passes = [lab.run(model, stream) for model in (streamed, resident)]
+    lab.settle()
+    for unloads in (False, True):
+        lab.gate(stream)
+        passes += [lab.run(model, stream) for model in (resident, streamed)]
+        if unloads:
+            lab.unload(streamed)
+        lab.trim()
+        passes.append(lab.run(new_model(), other))  # which would get whatever the trim took
+        lab.synchronize()
+    expect_right_weights(lab, *passes, lab.run(resident, stream))
 
 
 @pytest.mark.axes("current_device", "async")

@@ -108,6 +108,16 @@ def test_a_fault_while_allocating_does_no_harm(on_fresh_targets, sweeps, worker)
 def test_a_fault_while_freeing_does_no_harm(on_fresh_targets, sweeps):
     """If a free cannot mark the streams that use its block, the block is still not reused early."""
 
+    def free_again(lab, block, asker):
+        successors = [lab.allocate(block.size_bytes, on) for on in (block.stream, asker)]
+        lab.expect(lab.overlaps() == 0, "a block whose free was refused is still live")
+        lab.free(block)
+        lab.write(last := lab.allocate(block.size_bytes, asker))
+        lab.synchronize(asker)
+        lab.synchronize()
+        lab.expect(lab.damage(last) == 0, "work queued before a free does not reach the next owner")
+        lab.free_each([*successors, last])
+
     def free(lab, stream, injection, busy_stream):
         lab.require("record_stream")
         block, streams = lab.allocate(5 * MiB, stream), [stream, lab.stream(0), lab.stream(0)]
@@ -118,8 +128,10 @@ def test_a_fault_while_freeing_does_no_harm(on_fresh_targets, sweeps):
         for other in streams[1:]:
             lab.record_stream(block, other)
         with injection.during(lab):
-            lab.free(block)
-        if user is stream:
+            refused = lab.free_under_injection(block)
+        if refused.value:
+            free_again(lab, block, asker=lab.stream(0) if user is stream else stream)
+        elif user is stream:
             lab.write(successor := lab.allocate(5 * MiB, lab.stream(0)))
             lab.free(successor)
 

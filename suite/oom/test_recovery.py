@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend
+from vramlab.harness.trends import expect_no_lasting_rise, expect_no_trend, holds_steady
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import GiB, KiB, MiB
 
@@ -189,17 +189,16 @@ def test_making_room_leaves_no_trace(lab):
         lab.require("reserved_bytes")
     stream = lab.stream(0)
     _, room = lab.leave_room(stream, SMALL_ROOM)
-    lab.free(lab.exhaust(room // 8, stream))
-    lab.synchronize()
+    blocks = lab.exhaust(room // 8, stream)
     lab.pending_error()  # the refusal's, which another test judges
-    unexplained = lab.used(0) - lab.reserved(0) if has_books else None
+    unexplained = lab.used(0) - lab.reserved(0) if has_books else None  # while nothing is freed
+    lab.free(blocks)
+    lab.synchronize()
     block = lab.allocate(room // 2, stream, may_refuse=True)
     if block.address is not None and judges_errors:
         lab.expect(lab.pending_error() == 0, "a granted request leaves no error pending")
     if has_books:
-        gap = lab.growth(0, unexplained + lab.reserved(0))
-        lab.expect(gap <= lab.slack_bytes, "the books miss nothing after making room")
-        lab.expect(gap >= -lab.slack_bytes, "the books invent nothing after making room")
+        lab.expect_true_books(0, unexplained, "after making room")
 
 
 @pytest.mark.only(platform="linux")
@@ -265,12 +264,7 @@ def test_a_refusal_changes_nothing_afterwards(lab):
     """After an OOM, blocks are still placed, guarded and reused as they were before it."""
     busy, other = lab.stream(lab.devices[-1]), lab.stream(lab.devices[-1])
     lab.stand_for(busy.device)
-    ballast, blocks, _ = fill_the_card(lab, busy)
-    lab.free(blocks)
-    lab.release(ballast)
-    lab.synchronize()
     sizes = (700, 300 * KiB, 3 * MiB, 100 * MiB)
-    lab.trim()
 
     def cycle():
         for block in [lab.allocate_and_inspect(size, busy) for size in sizes]:
@@ -282,7 +276,12 @@ def test_a_refusal_changes_nothing_afterwards(lab):
             lab.expect(lab.damage(block) == 0, "a live block keeps its contents")
             lab.free_and_inspect(block)
 
-    expect_no_trend(lab, busy, cycle, 3, "freed memory is still reused")
+    was_steady = holds_steady(lab, busy.device, cycle)
+    ballast, blocks, _ = fill_the_card(lab, busy)
+    lab.free(blocks)
+    lab.release(ballast)
+    lab.settle()
+    expect_no_trend(lab, busy, cycle, 3, "freed memory is still reused", was_steady=was_steady)
 
 
 @pytest.mark.crash_prone

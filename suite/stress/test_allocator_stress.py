@@ -60,11 +60,8 @@ def test_blocks_survive_churn_on_a_full_card(lab, draws, effort):
         live = churn(lab, draws, streams, effort(128), largest_bytes=room // 4, **UNDER_PRESSURE)
         expect_intact(lab)
         if unexplained is not None:
-            gap = lab.growth(device, unexplained + lab.reserved(device))
-            lab.expect(
-                gap <= SHARED_PAGES_BYTES + lab.witness.noise_bytes, "the books miss nothing"
-            )
-            lab.expect(gap >= -lab.slack_bytes, "the books invent nothing")
+            missing = SHARED_PAGES_BYTES + lab.witness.noise_bytes
+            lab.expect_true_books(device, unexplained, "under pressure", missing_bytes=missing)
         lab.free_each(live)
 
 

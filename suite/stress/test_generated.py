@@ -30,7 +30,7 @@ def test_generated_allocator_sequences(explore):
 @pytest.mark.only(platform="linux")
 @pytest.mark.axes("current_device")
 def test_generated_offloader_sequences(explore):
-    """Any order of loading, running, interrupting and unloading models gives the right weights."""
+    """Any order of loading, running, interrupting, trimming and unloading gives right weights."""
     explore("offloader")
 
 

@@ -32,6 +32,9 @@ ALLOCATORS = [
     "segments:Segments",
     "async_pool:AsyncPool",
     "quarantine:Quarantine",
+    "delayed:Batched",
+    "delayed:Reaped",
+    "watermark:watermark",
 ]
 OFFLOADERS = ["on_demand:OnDemand", "ring:Ring", "in_place:PinsInPlace"]
 DESIGNS = [*LIBRARIES, *ALLOCATORS, *OFFLOADERS]

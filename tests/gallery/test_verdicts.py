@@ -34,6 +34,34 @@ def test_a_leak_is_seen_inside_an_arena_and_roaming_is_not_taken_for_one(judge, 
     assert judge("variants:RoamingArena", test, platform=platform).outcomes == {"passed"}
 
 
+def test_a_rare_loss_is_seen_in_an_arena_that_has_no_new_address(judge):
+    test = "test_a_rare_loss_adds_up"
+    [leak] = judge("variants:RarelyLeakingArena", test).cases
+    assert (leak["outcome"], leak["details"]["rule"]) == ("failed", "device memory does not grow")
+    assert judge("variants:RoamingArena", test).outcomes == {"passed"}
+
+
+@pytest.mark.parametrize("platform", ["linux", "wsl"])
+def test_a_delayed_free_is_told_from_a_lost_one(judge, platform):
+    test = "test_freed_memory_returns_to_its_owner"
+    [leak] = judge("variants:LeakingBatches", test, platform=platform).cases
+    assert (leak["outcome"], leak["details"]["rule"]) == ("failed", "nothing is stranded")
+    for sound in ("designs.delayed:Batched", "variants:UntrimmedReaped"):
+        assert judge(sound, test, platform=platform).outcomes == {"passed"}
+
+
+def test_no_case_inherits_a_budget(judge):
+    run = judge("designs.watermark:watermark", "test_a_budget_can*", "test_a_refusal_spares*")
+    assert [case["outcome"] for case in run.cases] == ["passed"] * 2, run.output
+
+
+def test_a_free_may_refuse_if_its_block_stays_live(judge):
+    test = "test_a_fault_while_freeing_does_no_harm"
+    assert judge("designs.watermark:Watermark", test).outcomes == {"passed"}
+    rules = {case["details"]["rule"] for case in judge("variants:RefusesAndReuses", test).cases}
+    assert rules == {"a block whose free was refused is still live"}
+
+
 @pytest.mark.parametrize(
     ("target", "outcome"),
     [("DeclaredSmallArena", "unsupported"), ("SmallArena", "not-run"), ("ShyArena", "failed")],

@@ -2,8 +2,9 @@
 
 import itertools
 
-from designs import arenas, on_demand
+from designs import arenas, delayed, on_demand, watermark
 from designs.allocator import Allocator, Closes, GiB, MiB, round_up
+from designs.driver import DriverError
 
 
 class LeakingHeap(arenas.FixedHeap):
@@ -38,6 +39,53 @@ class RoamingHeap(arenas.FixedHeap):
 
 class RoamingArena(Allocator):
     heap_class = RoamingHeap
+
+
+class RarelyLeakingHeap(RoamingHeap):
+    """It has been all over its arena long before it loses a block, so no address is ever new."""
+
+    frees = itertools.count(1)
+
+    def reclaim(self, block):
+        if next(self.frees) % 5000:
+            super().reclaim(block)
+
+
+class RarelyLeakingArena(Allocator):
+    heap_class = RarelyLeakingHeap
+
+
+class LeakingBatchHeap(delayed.BatchingHeap):
+    frees = itertools.count(1)
+
+    def reclaim(self, block):
+        if next(self.frees) % 5:
+            super().reclaim(block)
+
+
+class LeakingBatches(delayed.Batched):
+    heap_class = LeakingBatchHeap
+
+
+class UntrimmedReaped(delayed.Reaped):
+    """Sound. Where the card may not be filled, only time shows that."""
+
+    trim = None
+
+
+class HastyHeap(watermark.WatermarkHeap):
+    def give(self, block):
+        try:
+            super().give(block)
+        except DriverError:
+            self.reclaim(block)
+            raise
+
+
+class RefusesAndReuses(watermark.Watermark):
+    """A free that raises has put its block in the cache all the same."""
+
+    heap_class = HastyHeap
 
 
 class SmallHeap(arenas.FixedHeap):

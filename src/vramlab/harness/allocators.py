@@ -1,6 +1,8 @@
 """An allocator's steps, with what the suite notices in passing and allows for."""
 
 import bisect
+import functools
+import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -11,6 +13,7 @@ from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported, Violation
 from vramlab.sizes import MiB, format_size
 from vramlab.steps.allocators import ALIGNMENT_BYTES, AllocatorSteps, Batch, Block, blocks_of
+from vramlab.steps.claims import Reading
 from vramlab.steps.common import RESERVE_BYTES, Ballast, Stream
 
 __tracebackhide__ = True
@@ -22,6 +25,7 @@ class AllocatorLab(Lab, AllocatorSteps):
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__(open_target, conditions)
         self._holders = _Holders()
+        self._budgeted_devices: set[int] = set()
         self.on_new_block: Callable[[Block], object] = lambda block: None
 
     def allocate_and_inspect(
@@ -55,6 +59,33 @@ class AllocatorLab(Lab, AllocatorSteps):
         capacity_bytes = self.capacity_bytes(stream) or room_bytes
         self.trim()
         return self.leave_free(stream.device, room_bytes), min(room_bytes, capacity_bytes)
+
+    @property
+    def live_bytes(self) -> int:
+        return self._holders.live_bytes
+
+    def expect_true_books(
+        self, device: int, unexplained: Reading, when: str, *, missing_bytes: int = 0
+    ) -> None:
+        """`unexplained` is an earlier reading of the driver's, less what was reserved then."""
+        missing_bytes = max(missing_bytes, self.slack_bytes)
+        gap = self.unbooked(device, unexplained, -self.slack_bytes, missing_bytes)
+        self.expect(gap <= missing_bytes, f"the books miss nothing {when}")
+        self.expect(gap >= -self.slack_bytes, f"the books invent nothing {when}")
+
+    def expect_nothing_invented(self) -> None:
+        """For the end of any test. Less than the ledger proves nothing, as the driver rounds up."""
+        if not (self.conditions.exact and self.offers("reserved_bytes")):
+            return
+
+        def invented() -> Reading:
+            given = self.ledger("device_bytes") - sum(b.device_bytes for b in self._ballasts)
+            return functools.reduce(operator.add, map(self.reserved, self.used_devices)) - given
+
+        with suppress(Unsupported):
+            if invented().value > self.slack_bytes:
+                self.settle()  # a thread of the target's may have been between the two
+                self.expect(invented() <= self.slack_bytes, "the books invent nothing in the end")
 
     def require_giving_back(self) -> None:
         if self.offers("keeps_memory"):
@@ -172,6 +203,16 @@ class AllocatorLab(Lab, AllocatorSteps):
             super().free(block)
             self.gates.renew_patience()
 
+    def free_under_injection(self, block: Block) -> Reading:
+        refused = super().free_under_injection(block)
+        for each, address in () if refused.value else blocks_of(block):
+            self._holders.remove(each, address)
+        return refused
+
+    def set_budget(self, device: int, budget_bytes: int) -> None:
+        super().set_budget(device, budget_bytes)
+        self._budgeted_devices.add(device)
+
     def finish(self) -> None:
         super().finish()
         # A slip on a target's Nth call may fall in any test, and most do not look for one.
@@ -192,6 +233,17 @@ class AllocatorLab(Lab, AllocatorSteps):
             block, _ = self._live.popitem()
             with self.driver.using(block.stream.device):
                 self.target.free(block.address)
+        while self._budgeted_devices:
+            self._lift_budget(self._budgeted_devices.pop())
+
+    def _lift_budget(self, device: int) -> None:
+        """The factory may hand the next case this very target, or another face of it."""
+        total_bytes = self.driver.memory_info(device).total_bytes
+        capacity_bytes = getattr(self.target, "capacity_bytes", None) or total_bytes
+        try:
+            self.target.set_budget(device, min(capacity_bytes, total_bytes))
+        except Exception:
+            self.spoiled = True  # it need not accept so large a budget
 
 
 class _Holders:
@@ -199,6 +251,7 @@ class _Holders:
 
     def __init__(self) -> None:
         self.clash = ""
+        self.live_bytes = 0
         self._starts: list[int] = []
         self._blocks: dict[int, Block] = {}
         self._lock = threading.Lock()
@@ -212,8 +265,10 @@ class _Holders:
             else:
                 self._starts.insert(place, address)
                 self._blocks[address] = block
+                self.live_bytes += block.size_bytes
 
     def remove(self, block: Block, address: int) -> None:
         with self._lock:
             if self._blocks.get(address) is block:
                 del self._blocks[address], self._starts[bisect.bisect_left(self._starts, address)]
+                self.live_bytes -= block.size_bytes

@@ -101,6 +101,10 @@ class _Machine(RuleBasedStateMachine):
     def switch_thread(self, thread: int) -> None:
         self._lab.switch_thread(thread)
 
+    @_move(lambda self: self._lab.offers("trim"))
+    def trim(self) -> None:
+        self._lab.trim()
+
     @_move(lambda self: self.may_fill)
     def toggle_pressure(self) -> None:
         if self.ballast:
@@ -180,10 +184,6 @@ class AllocatorMachine(_Machine):
     @_move()
     def synchronize(self) -> None:
         self.lab.synchronize()
-
-    @_move(lambda self: self.lab.offers("trim"))
-    def trim(self) -> None:
-        self.lab.trim()
 
     def live(self) -> list[Block]:
         return [block for blocks in self.slots.values() for block in blocks]

@@ -4,12 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from vramlab.gpu import host_memory
 from vramlab.harness import side_streams
 from vramlab.harness.lab import Conditions, Lab
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import MiB, format_size
 from vramlab.steps.common import Stream
 from vramlab.steps.offloaders import Model, OffloaderSteps
+
+_COPIES_OF_A_WEIGHT = 3  # the caller's, a pinned one, and a virtual GPU's
 
 
 class OffloaderLab(Lab, OffloaderSteps):
@@ -30,6 +33,12 @@ class OffloaderLab(Lab, OffloaderSteps):
         """A case about an argument of `load` shows nothing if the target ignores it."""
         if argument in getattr(self.target, "ignores", ()):
             raise Unsupported(f"the target declares that it ignores {argument}")
+
+    def require_host_room(self, weight_bytes: int) -> None:
+        """Half of what is available stays free, since other cases may run beside this one."""
+        needed_bytes = 2 * _COPIES_OF_A_WEIGHT * weight_bytes
+        if host_memory.available_bytes() < needed_bytes:
+            raise NotRun(f"needs {format_size(needed_bytes)} of host memory to be available")
 
     def require_pinning_seen(self) -> None:
         if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:

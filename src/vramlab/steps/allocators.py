@@ -1,17 +1,20 @@
 """The steps of a test whose target is an allocator."""
 
 import random
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import SupportsInt
 
 from vramlab.outcomes import Violation
 from vramlab.sizes import KiB, MiB, format_size
 from vramlab.steps.claims import Reading, StepResult, count
-from vramlab.steps.common import Ballast, Steps, Stream, is_a_refusal
+from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream, is_a_refusal
 from vramlab.steps.declaration import Trait, step
 from vramlab.steps.patterns import Window, compare, new_pattern, read
 
 ALIGNMENT_BYTES = 256
+REAPING_S = 1.0  # a target's own thread gets this long to give back what was freed
 
 
 class Block(StepResult):
@@ -101,6 +104,19 @@ class AllocatorSteps(Steps):
                 del self._live[block]
                 self.target.free(address)
 
+    @step(Trait.EXACT | Trait.GIVES_BACK)
+    def free_under_injection(self, block: Block) -> Reading:
+        """1 if the target refuses, which leaves the block live."""
+        if block in self._live:
+            try:
+                self.target.free(block.address)
+            except Exception as error:
+                if not (self.control.injected_count() and is_a_refusal(error)):
+                    raise
+                return Reading(1)
+            del self._live[block]
+        return Reading(0)
+
     @step()
     def free_wrongly(self, block: Block, offset_bytes: int = 0) -> Reading:
         """Free an address that is no live block's. 1 if the target raises."""
@@ -153,18 +169,18 @@ class AllocatorSteps(Steps):
         """What is taken on the card and cannot be had from the target, however large its slabs."""
         ballast = self.leave_free(stream.device, 0) if with_ballast else Ballast(stream.device)
         total_bytes = self.driver.memory_info(stream.device).total_bytes
-        batch, size_bytes, got_bytes = Batch(), 1 << total_bytes.bit_length(), ballast.device_bytes
+        batch, size_bytes, got_bytes = Batch(), 1 << total_bytes.bit_length(), 0
         while size_bytes >= MiB:
             try:
-                if got_bytes + size_bytes > total_bytes:
+                if ballast.device_bytes + got_bytes + size_bytes > total_bytes:
                     raise MemoryError
                 batch.append(self._new_block(size_bytes, stream))
                 got_bytes += size_bytes
             except MemoryError:
                 size_bytes //= 2
+        self.release(ballast)  # a full card cannot always be read finely
         used_bytes = self.witness.settled_bytes(stream.device)
         self.free(batch)
-        self.release(ballast)
         self.driver.take_pending_error()
         return Reading(
             used_bytes - got_bytes, "bytes", f"within the target, on device {stream.device}"
@@ -177,6 +193,30 @@ class AllocatorSteps(Steps):
     @step(Trait.AMOUNT)
     def reserved(self, device: int) -> Reading:
         return Reading(self.target.reserved_bytes(device), "bytes", f"on device {device}'s books")
+
+    @step(Trait.AMOUNT)
+    def lasting_growth(self, device: int, since: SupportsInt) -> Reading:
+        """As `growth`, once a target that frees on a thread of its own has had time to."""
+        deadline_s = time.monotonic() + REAPING_S
+        while True:
+            growth = self.growth(device, since)
+            if growth.value <= DRIVER_SLACK_BYTES or time.monotonic() > deadline_s:
+                return growth
+
+    @step(Trait.AMOUNT)
+    def unbooked(
+        self, device: int, since: SupportsInt, least_bytes: int, most_bytes: int
+    ) -> Reading:
+        """Growth that the books do not have.
+
+        A target's own thread may move the two figures one by one, so a gap outside the given
+        bounds counts once it lasts.
+        """
+        deadline_s = time.monotonic() + REAPING_S
+        while True:
+            gap = self.growth(device, int(since) + self.target.reserved_bytes(device))
+            if least_bytes <= gap.value <= most_bytes or time.monotonic() > deadline_s:
+                return gap
 
     # Using and inspecting blocks
 

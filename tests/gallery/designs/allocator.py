@@ -104,10 +104,11 @@ class Allocator:
         if not address:
             return
         with self.lock:
-            if (block := self.live.pop(address, None)) is None:
+            if (block := self.live.get(address)) is None:
                 raise ValueError(f"{address:#x} is not a live block")
+            self.heaps[block.device].give(block)  # if this raises, the block stays live
+            del self.live[address]
             self.live_bytes[block.device] -= block.size_bytes
-            self.heaps[block.device].give(block)
 
 
 class RecordsStreams:
