@@ -178,7 +178,8 @@ def test_a_target_that_waits_by_polling_passes(run_suite, tmp_path):
     cell = ("--only=vendor=cuda", "--only=platform=linux", "--only=devices=1")
     tests = ("-k", "test_a_busy_block_is_not_given_to_another_stream")
     run = run_suite("--virtual", "-n1", "--target=poller:Poller", *cell, *tests, cwd=tmp_path)
-    assert run.status == 0 and run.having("passed"), run.output
+    assert run.status == 0, run.output
+    assert run.having("passed")
 
 
 def test_a_wait_behind_an_exact_gate_in_a_shared_queue_ends_it(run_script, tmp_path):
