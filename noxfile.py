@@ -130,6 +130,13 @@ def score(session: nox.Session) -> None:
 
 
 @nox.session
+def hostile(session: nox.Session) -> None:
+    """The share of the faults that is still caught on each hostile machine, or on those named."""
+    install(session)
+    session.run("python", "tests/faults/hostile.py", *session.posargs)
+
+
+@nox.session
 def slow(session: nox.Session) -> None:
     """The checks that take minutes each. Arguments go to pytest."""
     install_with_torch(session, "tests", "entry")

@@ -66,22 +66,7 @@ function(vramlab_front_end target folder file_name)
   endif()
 endfunction()
 
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp core/check/*.cpp)
-add_library(vramlab_core SHARED ${core_sources})
-set_target_properties(vramlab_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
-target_include_directories(vramlab_core PUBLIC include)
-target_link_libraries(vramlab_core PRIVATE -pthread)
-target_link_options(vramlab_core
-  PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/core/exports.map)
-vramlab_place(vramlab_core . libvramlab_core.so)
-install(FILES include/vramlab.h DESTINATION ${VRAMLAB_INSTALL_DIR}/include)
-
-# Preloading the system's C++ library would shadow a newer one that the program brings with it.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
-  OUTPUT_VARIABLE static_cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
-if(IS_ABSOLUTE "${static_cxx_library}" AND NOT VRAMLAB_SANITIZE)
-  target_link_options(vramlab_core PRIVATE -static-libstdc++ LINKER:--gc-sections)
-endif()
+add_subdirectory(core)
 
 vramlab_front_end(vramlab_cuda cuda libcuda.so.1 cuda/device.cpp cuda/memory.cpp cuda/lookup.cpp)
 vramlab_front_end(vramlab_nvml cuda libnvidia-ml.so.1 cuda/nvml.cpp)

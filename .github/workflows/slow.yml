@@ -27,6 +27,7 @@ jobs:
           - {session: slow, argument: --share=4/4}
           - {session: score}
           - {session: mutants}
+          - {session: hostile}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

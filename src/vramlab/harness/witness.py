@@ -27,10 +27,15 @@ class ThoroughWitness(Witness):
 
     @classmethod
     def for_card(cls, driver: Driver, device: int) -> "ThoroughWitness":
-        """For a process that already has a context there, and holds no lease."""
+        """For a process that holds no lease, and cannot repeat its work to rise above noise."""
+        driver.memory_info(device)  # so that SMI lists this process
         card = open_smi(driver.vendor).card(driver.pci_address(device))
         shared = card.drives_display or len(card.processes or ()) > 1
-        return cls(driver, exclusive=False if shared else None)
+        witness = cls(driver, exclusive=False if shared else None)
+        gauge = witness.gauge(device)
+        if gauge.noise_bytes or (shared and not gauge.is_own):
+            raise NotRun("the card is shared, and SMI does not give this process's own memory")
+        return witness
 
     def gauge(self, device: int) -> Gauge:
         """The first call for a device measures it, and so makes a context there."""

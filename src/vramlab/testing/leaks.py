@@ -63,9 +63,9 @@ class LeakCheck:
     def _read_cards(self) -> dict[str, int]:
         held = {}
         for device in self._devices:
-            witness = ThoroughWitness.for_card(self._driver, device)
             hoped_bytes = self._before.get(_on(device), sys.maxsize) + DRIVER_SLACK_BYTES
             try:
+                witness = ThoroughWitness.for_card(self._driver, device)
                 held[_on(device)] = witness.lowest_bytes(device, hoped_bytes)
             except NotRun as reason:
                 warnings.warn(f"no leak check at the driver's level: {reason}", stacklevel=1)
