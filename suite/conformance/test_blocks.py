@@ -1,10 +1,11 @@
 """What a caller may assume about a block."""
 
+import functools
 import itertools
 
 import pytest
 
-from vramlab.harness.trends import expect_no_trend
+from vramlab.harness.trends import expect_no_trend, holds_steady
 from vramlab.sizes import GiB, KiB, MiB
 
 pytestmark = pytest.mark.allocator
@@ -99,14 +100,19 @@ def test_huge_blocks_are_whole_and_reused(lab, draws):
     """Blocks of 256 MiB and more, which often take a path of their own, keep the same promises."""
     stream = lab.stream(0 if lab.conditions.mismatch else lab.devices[-1])
     lab.require_free(stream.device, 9 * GiB)
+
+    def use_once(size):
+        block = lab.allocate_and_inspect(size, stream)
+        lab.expect(lab.damage(block) == 0, "a live block keeps its contents")
+        lab.free_and_inspect(block)
+
+    def is_prompt_below(size):
+        """What piles up only once its size outgrows 31 bits is misfiled, and not put off."""
+        return size > 2 * GiB and holds_steady(lab, stream.device, lambda: use_once(GiB + MiB))
+
     for size in (4 * GiB + MiB, 2 * GiB + MiB, GiB + MiB, draws.between(257 * MiB, GiB)):
-
-        def cycle(size=size):
-            block = lab.allocate_and_inspect(size, stream)
-            lab.expect(lab.damage(block) == 0, "a live block keeps its contents")
-            lab.free_and_inspect(block)
-
-        expect_no_trend(lab, stream, cycle, 1, "a huge block is not lost")
+        cycle, is_prompt = (functools.partial(each, size) for each in (use_once, is_prompt_below))
+        expect_no_trend(lab, stream, cycle, 1, "a huge block is not lost", is_prompt=is_prompt)
     lab.settle()
     largest = lab.allocate_most_of_the_card(stream)
     lab.free(largest)

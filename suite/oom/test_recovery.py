@@ -281,7 +281,8 @@ def test_a_refusal_changes_nothing_afterwards(lab):
     lab.free(blocks)
     lab.release(ballast)
     lab.settle()
-    expect_no_trend(lab, busy, cycle, 3, "freed memory is still reused", was_steady=was_steady)
+    rule = "freed memory is still reused"
+    expect_no_trend(lab, busy, cycle, 3, rule, is_prompt=lambda: was_steady)
 
 
 @pytest.mark.crash_prone

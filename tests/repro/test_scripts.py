@@ -127,6 +127,7 @@ def allocator_tour():
         *(step("wait", stream=other, earlier=home), step("synchronize", stream=other)),
         *(*read("damage"), *read("overlaps"), *read("misaligned"), *read("owner", block=block)),
         *(*read("granted", held=batch), *read("growth", device=1, since=ref("used1"))),
+        *read("lasting_growth", device=1, since=2**40),
         *(*read("used_by_smi", device=1), *read("current_device"), *read("pending_error")),
         *(step("free", held=batch), step("free", held=batch), step("synchronize"), step("trim")),
         step("leave_free", "ballast1", device=1, room_bytes=GiB),
@@ -137,6 +138,7 @@ def allocator_tour():
         step("inject", kind="any", persistent=True),
         step("allocate_through_faults", "block2", size_bytes=4 * GiB, stream=home),
         *(*read("stop_injecting"), *read("granted", held=ref("block2"))),
+        *read("free_under_injection", block=block),
         step("absorb_cache", sizes_bytes=[MiB], stream=home),
         *read("ledger", entry="device_bytes"),
     ]

@@ -54,12 +54,12 @@ def expect_no_trend(
     rule: str,
     *,
     is_rare: bool = False,
-    was_steady: bool = False,
+    is_prompt: Callable[[], bool] = lambda: False,
 ) -> None:
     """A stretch is `times` cycles, or as many more as a noisy card needs.
 
-    A loss that `is_rare` can hide in any spare room. A target that `was_steady` under this cycle
-    does not put its frees off, so only time excuses a rise.
+    A loss that `is_rare` can hide in any spare room. A target that `is_prompt` has shown under
+    like work that it does not put its frees off, so only time excuses a rise.
     """
     times = lab.above_noise(times)
     device, footprint = stream.device, _Footprint(lab, stream.device)
@@ -89,7 +89,7 @@ def expect_no_trend(
         rise = next((each for each in rises if each.value < -lab.slack_bytes), rises[-1])
     if rise.value <= lab.slack_bytes:
         _look_inside(lab, stream, footprint, run, rule, is_rare=is_rare)
-    elif was_steady:
+    elif is_prompt():
         lab.expect(lab.lasting_growth(device, baselines[-1]) <= lab.slack_bytes, rule)
     else:
         stretches = max(math.ceil(8 * lab.slack_bytes / rise.value), 1 + has_room_for(4))

@@ -199,9 +199,9 @@ class AllocatorSteps(Steps):
         """As `growth`, once a target that frees on a thread of its own has had time to."""
         deadline_s = time.monotonic() + REAPING_S
         while True:
-            growth = self.growth(device, since)
-            if growth.value <= DRIVER_SLACK_BYTES or time.monotonic() > deadline_s:
-                return growth
+            rise = self.growth(device, since)
+            if int(rise) <= DRIVER_SLACK_BYTES or time.monotonic() > deadline_s:
+                return rise
 
     @step(Trait.AMOUNT)
     def unbooked(
@@ -215,7 +215,7 @@ class AllocatorSteps(Steps):
         deadline_s = time.monotonic() + REAPING_S
         while True:
             gap = self.growth(device, int(since) + self.target.reserved_bytes(device))
-            if least_bytes <= gap.value <= most_bytes or time.monotonic() > deadline_s:
+            if least_bytes <= int(gap) <= most_bytes or time.monotonic() > deadline_s:
                 return gap
 
     # Using and inspecting blocks
