@@ -113,6 +113,13 @@ def test_a_machine_file_makes_the_same_cards(spawn):
     assert any(wanders)
 
 
+def with_only_the_keys_of(old, new):
+    """A format may gain optional keys, at any depth."""
+    if not isinstance(old, dict):
+        return new
+    return {key: with_only_the_keys_of(old[key], new[key]) for key in old}
+
+
 def test_machine_files_are_read_whole_and_their_defects_show(run):
     machines = ["--only=machine=machine.yaml", "--only=machine=machine-with-base.yaml"]
     cell = ["--only=devices=2", "--only=platform=linux"]
@@ -123,7 +130,7 @@ def test_machine_files_are_read_whole_and_their_defects_show(run):
 
     old = json.loads(Path("profiles.json").read_text())
     profiles = new.environment["machines"]
-    assert {name: {key: profiles[name][key] for key in old[name]} for name in old} == old
+    assert with_only_the_keys_of(old, profiles) == old
     assert {(c["cell"]["machine"], c["test"]): c["outcome"] for c in new.cases} == {
         ("desktop", copies): "failed",
         ("desktop", fills): "not-run",  # it drives a display

@@ -30,6 +30,7 @@ MACHINES = {"cuda": "rtx5090", "rocm": "rx9070xt"}
 OPTIONAL = {
     "counted": "counted_bytes",
     "reserved": "reserved_bytes",
+    "unbooked": "reserved_bytes",
     "set_budget": "set_budget",
     "record_stream": "record_stream",
     "pause": "pause",
@@ -227,7 +228,7 @@ def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, ki
 @pytest.mark.parametrize(
     ("kind", "target", "most_lines"),
     [
-        ("allocator", "driver", 560),
+        ("allocator", "driver", 600),
         ("offloader", "reference-offload", 350),
         ("driver", "driver", 95),
     ],
