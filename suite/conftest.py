@@ -43,7 +43,7 @@ def new_lab(request, lab_kind, cell, target_spec, worker, case_details):
             worker.damaged_card |= closed.damaged_card
             if closed.witness.noise_bytes:
                 case_details["noise_bytes"] = closed.witness.noise_bytes
-            make.why_no_race = make.why_no_race or closed.why_no_race
+            make.doubt = make.doubt or closed.doubt
             if strictly and (error := closed.closing_error):
                 raise Violation("cleaning up succeeds", "no error", repr(error)) from error
 
@@ -58,7 +58,7 @@ def new_lab(request, lab_kind, cell, target_spec, worker, case_details):
         case_details.update(kind=lab_kind, steps=labs[-1].steps)
         return labs[-1]
 
-    make.open_labs, make.close_last, make.why_no_race = labs, close_last, None
+    make.open_labs, make.close_last, make.doubt = labs, close_last, None
     yield make
     close_last()
 
@@ -151,6 +151,6 @@ def pytest_pyfunc_call(pyfuncitem):
         raise
     # A pass needs no repro, and thousands of records would swell the results.
     del pyfuncitem.funcargs["case_details"]["steps"]
-    if new_lab.why_no_race:
-        raise NotRun(new_lab.why_no_race)
+    if new_lab.doubt:
+        raise NotRun(new_lab.doubt)
     return result

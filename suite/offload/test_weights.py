@@ -29,6 +29,7 @@ def test_every_layer_finds_its_weight(lab, new_model, draws, default):
 
 
 @pytest.mark.only(platform="linux")
+@pytest.mark.races(briefly=True)
 def test_any_number_of_layers_will_do(lab, new_model, draws, effort):
     """A model may have one layer or thousands, fit its budget, or not divide among the buffers."""
     stream = lab.stream(0)

@@ -105,6 +105,7 @@ def test_churn_leaves_nothing_behind(lab, draws, effort):
 
 
 @pytest.mark.only(platform="linux")
+@pytest.mark.races(briefly=True)
 def test_a_long_run_changes_nothing(lab, draws, effort):
     """No counter wraps: blocks are as good after 2¹⁶ requests as they were at first."""
     stream, other = lab.stream(0), lab.stream(0)
@@ -152,6 +153,7 @@ def test_blocks_survive_concurrent_threads(lab, draws, effort):
 
 @pytest.mark.crash_prone
 @pytest.mark.usefixtures("eager_thread_switches")
+@pytest.mark.races(briefly=True)
 def test_a_trim_spares_what_is_freed_while_it_waits(lab):
     """A block that another thread frees during a trim is not covered by that trim's wait."""
     lab.require("trim")

@@ -54,6 +54,6 @@ def test_a_gate_may_end_only_while_the_target_waits(run_script, wait, reason):
     {wait}
     assert lab.driver.stream_is_done(stream.raw)
     lab.finish()
-    print(lab.why_no_race)
+    print(lab.doubt)
     """
     assert str(reason) in run_script(script)

@@ -1,5 +1,7 @@
 """No machine's accounting or company accuses a sound target, or hides a leak."""
 
+import textwrap
+
 import pytest
 
 from vramlab.gpu.smi import CardReading
@@ -53,6 +55,7 @@ def test_chunks_and_streams_are_measured(rehearse):
         (300 * MiB, {7: None}, 1, None),
         (5 * GiB, {}, 0, 5 * GiB),
         (5 * GiB, {7: 0}, 0, 5 * GiB),
+        (None, {}, None, None),
         (5 * GiB, None, None, 5 * GiB),
     ],
 )
@@ -68,3 +71,59 @@ def test_a_process_that_is_listed_under_every_card_leaves_the_others_free(rehear
     here = [case for case in run.cases if case["cell"]["platform"] == "linux"]
     by_count = {case["cell"]["devices"]: case["outcome"] for case in here}
     assert by_count == {1: "passed", 2: "not-run"}
+
+
+# What a machine file cannot say: a desktop that moves with time, and an SMI whose figure is dead.
+PLUGINS = {
+    "falling": """
+        from vramlab.harness.offloaders import OffloaderLab
+        raw_bytes, load, closed = Gauge.raw_bytes, OffloaderLab._load, []
+        OffloaderLab._load = lambda lab, model: closed.append(1) or load(lab, model)
+        Gauge.raw_bytes = lambda gauge: raw_bytes(gauge) - (len(closed) << 24)
+    """,
+    "rising": """
+        import time
+        from vramlab.harness.offloaders import OffloaderLab
+        raw_bytes, load, loads = Gauge.raw_bytes, OffloaderLab._load, []
+        OffloaderLab._load = lambda lab, model: loads.append(time.monotonic()) or load(lab, model)
+        opened = lambda: len(loads) + int((time.monotonic() - loads[0]) * 4) if loads else 0
+        Gauge.raw_bytes = lambda gauge: raw_bytes(gauge) + (opened() << 24)
+    """,
+    "dead": "Gauge._own_bytes = lambda gauge: 0",
+}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "platform", "target", "outcome"),
+    [
+        ("falling", "wsl", LEAKING[1], "not-run"),
+        ("rising", "wsl", "reference-offload", "not-run"),
+        ("dead", "linux", LEAKING[1], "failed"),
+    ],
+)
+def test_a_figure_that_misleads_decides_nothing(
+    rehearse, tmp_path, monkeypatch, plugin, platform, target, outcome
+):
+    source = "from vramlab.harness.gauge import Gauge\n" + textwrap.dedent(PLUGINS[plugin])
+    (tmp_path / "misleading.py").write_text(source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    selection = "--target", target, "-k", "unloading_returns_device", *ONE_CELL
+    machine = "base: rtx3060, display: [0]"
+    run = rehearse(machine, *selection, "--", "-pmisleading", platform=platform)
+    assert [case["outcome"] for case in run.cases] == [outcome], run.output
+
+
+def test_what_is_spare_in_several_chunks_is_not_counted(run_script):
+    script = """
+    from vramlab import gpu
+    from vramlab.harness.gauge import Gauge
+
+    (driver := gpu.load("rocm")).set_device(0)
+    (gauge := Gauge(driver, 0)).calibrate(exclusive=True, has_ledger=False)
+    before_bytes = gauge.fine_bytes()
+    for number, block in enumerate([driver.allocate(1 << 20) for _ in range(256)]):
+        if number % 32:
+            driver.free(block)
+    assert gauge.fine_bytes() - before_bytes == 8 << 20
+    """
+    run_script(script, "rx9070xt", platform="windows")

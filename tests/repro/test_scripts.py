@@ -294,3 +294,14 @@ def test_sizes_keep_their_value_inside_any_expression(value):
     text = Expressions(str).write({"op": "%", "left": times, "right": 3 * MiB})
 
     assert eval(text, {"KiB": KiB, "MiB": MiB, "GiB": GiB}) == (7 - value) * value % (3 * MiB)
+
+
+@pytest.mark.parametrize(("size_bytes", "status"), [(MiB, 0), (GiB, 2)])
+def test_a_script_that_may_fill_a_card_under_wsl_asks_first(size_bytes, status):
+    steps = [START, step("stream", "stream1", device=0)]
+    steps += [step("allocate", "block1", size_bytes=size_bytes, stream=ref("stream1")), FINISH]
+    source = write_script(program("driver", "cuda", steps)).text
+    environment = launch.environment(load_machine("rtx3060"), platform="wsl")
+    del environment["VRAMLAB_RISK_WINDOWS_CRASH"]
+    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True)
+    assert (done.returncode, b"crash Windows" in done.stderr) == (status, bool(status)), done.stderr

@@ -47,3 +47,19 @@ def test_the_messages_of_case_3_get_the_reports_verdicts(report, verdict):
     workload = sys.executable, WORKLOADS / "qwen_image.py", report
     done = run(*VRAMLAB, "exec", "--machine", "rtx5090", "--", *workload)
     assert verdicts("-", input=done.stderr.splitlines()[-1]) == {verdict}, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("workload", "setting", "reason"),
+    [
+        (("qwen_image.py", "a"), "VRAMLAB_RISK_WINDOWS_CRASH=", "can crash Windows"),
+        (("block_swap.py", "capacity"), "VRAMLAB_RISK_WINDOWS_CRASH=", "can crash Windows"),
+        (("block_swap.py", "pinned-limit"), "VRAMLAB_PIN_BUDGET=1GiB", "pin budget of 1 GiB"),
+    ],
+)
+def test_a_workload_declines_what_it_may_not_take(workload, setting, reason):
+    machine = "--machine", WORKLOADS / "wsl-short-of-memory.yaml", "--platform", "wsl"
+    command = "env", setting, sys.executable, WORKLOADS / workload[0], workload[1]
+    done = run(*VRAMLAB, "exec", *machine, "--", *command)
+    assert (done.returncode, done.stdout) == (3, ""), done.stderr
+    assert reason in done.stderr

@@ -6,6 +6,7 @@ from pathlib import Path
 
 PLATFORMS = ("linux", "wsl", "windows")
 OVERFILL_VARIABLE = "VRAMLAB_RISK_WINDOWS_CRASH"
+OVERFILL_REFUSAL = f"a full card under WSL can crash Windows; set {OVERFILL_VARIABLE}=1"
 
 
 def platform() -> str:

@@ -20,7 +20,8 @@ _STEADY_READINGS = 4
 _FLOOR_READINGS = 256
 _TRIALS = 16
 _PROBE_BYTES = MiB
-_MOST_PROBES = 512
+_MOST_PROBES = 2048
+_TELLTALE_BYTES = 32 * MiB
 _TRIAL_STREAMS = 8
 
 
@@ -35,7 +36,7 @@ class Gauge:
 
     def calibrate(self, *, exclusive: bool | None, has_ledger: bool) -> None:
         self._driver.memory_info(self._device)  # SMI lists only a process that has a context
-        self.is_own = exclusive is False and self._own_bytes() is not None
+        self.is_own = exclusive is False and self._is_own_figure_alive()
         self.first_bytes = self.raw_bytes()
         count = _TRIALS if exclusive or self.is_own else _FLOOR_READINGS
         if len({self.raw_bytes() for _ in range(count)}) > 1:
@@ -66,10 +67,10 @@ class Gauge:
         spare_bytes = 0
         with contextlib.closing(self._probes()) as probes:
             for _ in probes:
-                if spare_bytes >= self.chunk_bytes or self._has_risen_from(used_bytes):
-                    break
+                if self._has_risen_from(used_bytes):
+                    return used_bytes - spare_bytes
                 spare_bytes += _PROBE_BYTES
-        return used_bytes - spare_bytes
+        raise NotRun(f"small blocks do not show in the memory use of device {self._device}")
 
     def steady_bytes(self) -> int:
         if 0 < self.noise_bytes <= MOST_NOISE_BYTES:
@@ -84,6 +85,16 @@ class Gauge:
     def _own_bytes(self) -> int | None:
         card = open_smi(self._driver.vendor).card(self._driver.pci_address(self._device))
         return (card.processes or {}).get(os.getpid())
+
+    def _is_own_figure_alive(self) -> bool:
+        """SMI may give 0 for ever, or in a container the figure of another process."""
+        driver = self._driver
+        if (before_bytes := self._own_bytes()) is None:
+            return False
+        with driver.using(self._device), contextlib.ExitStack() as undo:
+            with contextlib.suppress(MemoryError):
+                undo.callback(driver.free, driver.allocate(_TELLTALE_BYTES))
+            return (self._own_bytes() or 0) - before_bytes >= _TELLTALE_BYTES // 2
 
     def _floor_bytes(self) -> int:
         """What others take and give back only ever adds to a reading."""

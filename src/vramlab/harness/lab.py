@@ -79,7 +79,7 @@ class Lab(StepLog, Steps):
             self._race_gates = races.RaceGates(self.driver, conditions.race_patience_s)
         usual_gates = ExactGates if conditions.exact else PatientGates
         self.gates = self._race_gates or usual_gates(self.driver)
-        self.why_no_race: str | None = None  # set by `finish`
+        self.doubt: str | None = None  # set by `finish` and `close` if a pass shows nothing
         self._may_overfill = host.may_overfill()
         self.may_fill_card = conditions.may_fill and self._may_overfill
         self.used_devices = []
@@ -160,6 +160,7 @@ class Lab(StepLog, Steps):
     def start(self, device: int = 0) -> None:
         self.driver.set_device(device)
         self.witness.gauge(device)
+        self.witness.note_idle(device)
         self.driver.take_pending_error()
         if self.conditions.exact:
             self.take_findings()
@@ -169,6 +170,9 @@ class Lab(StepLog, Steps):
     @step(Trait.INERT)
     def expect(self, claim: Claim, rule: str) -> None:
         if not claim.holds:
+            may_be_others = self.witness.may_have_seen_neighbour and claim.reading.unit == "bytes"
+            if may_be_others and self.witness.moves_by_itself(self.used_devices, self.slack_bytes):
+                raise NotRun("the card's memory use keeps moving while this process is idle")
             raise Violation(rule, claim.expected, claim.observed)
 
     def synchronize(self, stream: Stream | None = None) -> None:
@@ -201,7 +205,7 @@ class Lab(StepLog, Steps):
         """End every test: whatever it was about, a device error or a race fails it."""
         self._drain()
         self._check_findings()
-        self.why_no_race = self._race_gates.why_no_race() if self._race_gates else None
+        self.doubt = self._race_gates.why_no_race() if self._race_gates else None
 
     def close(self) -> None:
         """Give everything back, as far as the target and the driver still allow."""
@@ -223,6 +227,9 @@ class Lab(StepLog, Steps):
         if not (self.left_memory or self.spoiled):
             with contextlib.suppress(NotRun, DeviceError):
                 self.damaged_card = any(map(self.witness.is_damaged, self.used_devices))
+        with contextlib.suppress(NotRun, DeviceError):
+            if not self.spoiled and self.witness.has_fallen(self.slack_bytes):
+                self.doubt = "another user of the card gave memory back, which could hide a leak"
         self.target = None
 
     def _has_left_memory(self) -> bool:

@@ -25,7 +25,6 @@ OUT_POINTER, OUT_SIZE, OUT_INT = {"out": "pointer"}, {"out": "size"}, {"out": "i
 
 Argument = Reading | int | dict[str, str] | None
 
-_TAKING_CALLS = ("allocate", "allocate_async", "create")  # each has its size second
 _BEYOND_ANY_HOST_BYTES = 1024 * TiB
 
 _OUTPUTS: dict[str, tuple[Any, Unit]] = {
@@ -80,7 +79,9 @@ class DriverLab(Lab, DriverSteps):
             ctypes.addressof(variables[place]) if isinstance(given, dict) else int(given or 0)
             for place, given in enumerate(arguments)
         ]
-        if NAMES[function] in _TAKING_CALLS and words[1] < _BEYOND_ANY_HOST_BYTES:
+        is_plain = NAMES[function] in ("allocate", "create")
+        # A pool may grow before it refuses, however absurd the size.
+        if NAMES[function] == "allocate_async" or (is_plain and words[1] < _BEYOND_ANY_HOST_BYTES):
             self.require_no_overfill(self.driver.current_device() or 0, words[1])
         code = self._invoke(function, words)
         if code == NOT_SUPPORTED:

@@ -1,5 +1,9 @@
 """The suite's witness, which allows for the driver's own accounting and the card's other users."""
 
+import contextlib
+import time
+from collections.abc import Iterable
+
 import psutil
 
 from vramlab.gpu import Driver
@@ -12,6 +16,7 @@ from vramlab.steps.witness import Witness
 from vramlab.virtual.control import Control
 
 _DAMAGE_BYTES = 256 * MiB  # more than a driver's kernels and tables take as it goes
+_LEAST_CONTROL_S, _MOST_CONTROL_S = 1.0, 5.0
 _gauges: dict[tuple[str, int], Gauge] = {}  # by vendor and device
 
 
@@ -24,6 +29,8 @@ class ThoroughWitness(Witness):
             self._late_s = 0
         self.may_have_seen_neighbour = False
         self.noise_bytes = 0  # the most of any card that has been read
+        self._made_s = time.monotonic()
+        self._idle_bytes: dict[int, int] = {}
 
     @classmethod
     def for_card(cls, driver: Driver, device: int) -> "ThoroughWitness":
@@ -47,10 +54,14 @@ class ThoroughWitness(Witness):
         return _gauges[key]
 
     def reading_bytes(self, device: int) -> int:
-        """Without what the suite's own streams cost. The ledger says that, and what is spare."""
         gauge = self.gauge(device)
         self.may_have_seen_neighbour |= not (self._exclusive or gauge.is_own)
         self.noise_bytes = max(self.noise_bytes, gauge.noise_bytes)
+        return self._fine_bytes(device)
+
+    def _fine_bytes(self, device: int) -> int:
+        """Without what the suite's own streams cost. The ledger says that, and what is spare."""
+        gauge = self.gauge(device)
         if self._control:
             used_bytes, ledger = gauge.steady_bytes(), self._control.ledger()
             return used_bytes - ledger.chunk_spare_bytes[device] - ledger.stream_bytes[device]
@@ -65,6 +76,29 @@ class ThoroughWitness(Witness):
         allowed_bytes = gauge.first_bytes + _DAMAGE_BYTES
         is_suspect = gauge.raw_bytes() > allowed_bytes
         return is_suspect and self.lowest_bytes(device, allowed_bytes) > allowed_bytes
+
+    def note_idle(self, device: int) -> None:
+        """Before the target opens: what is in use now is other people's, or there to stay."""
+        if not (self._exclusive or self.gauge(device).is_own):
+            with contextlib.suppress(NotRun):
+                self._idle_bytes[device] = self._fine_bytes(device)
+
+    def has_fallen(self, slack_bytes: int) -> bool:
+        """Once the target is closed: whether others gave memory back, which could hide a leak."""
+        return self.may_have_seen_neighbour and any(
+            self._fine_bytes(device) < idle_bytes - slack_bytes
+            for device, idle_bytes in self._idle_bytes.items()
+        )
+
+    def moves_by_itself(self, devices: Iterable[int], slack_bytes: int) -> bool:
+        """The control for a failure: the same readings, with no work, for as long as it took."""
+        now_s = time.monotonic()
+        deadline_s = now_s + min(max(now_s - self._made_s, _LEAST_CONTROL_S), _MOST_CONTROL_S)
+        first_bytes = {device: self.settled_bytes(device) for device in devices}
+        while time.monotonic() < deadline_s:
+            if any(abs(self._fine_bytes(d) - at) > slack_bytes for d, at in first_bytes.items()):
+                return True
+        return False
 
     def smi_bytes(self, device: int) -> int:
         used_bytes = self.card(device).used_bytes

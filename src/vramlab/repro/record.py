@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from vramlab.harness.recording import Step as Step
+from vramlab.sizes import GiB
 from vramlab.steps.declaration import DECLARATIONS, Trait
 
 Variant = Literal["failing", "control"]
@@ -35,6 +36,13 @@ def has(step: Step, traits: Trait) -> bool:
 
 def any_has(steps: list[Step], traits: Trait) -> bool:
     return any(has(step, traits) for step in leaves(steps))
+
+
+def may_fill_a_card(steps: list[Step]) -> bool:
+    sizes = [step["args"]["size_bytes"] for step in leaves(steps) if step["do"] == "allocate"]
+    return any_has(steps, Trait.FILLS) or any(
+        isinstance(size, int) and size >= GiB for size in sizes
+    )
 
 
 def bodies(step: Step) -> list[list[Step]]:

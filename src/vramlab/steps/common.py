@@ -96,8 +96,6 @@ class Steps:
         """Take the rest of the card from the driver, behind the target's back."""
         if self.driver.is_integrated(device):
             raise NotRun("filling an integrated GPU would fill the host's memory")
-        if not host.may_overfill():
-            raise NotRun(f"a full card under WSL can crash Windows; set {host.OVERFILL_VARIABLE}=1")
         self._ballasts.append(ballast := Ballast(device))
         room_bytes, piece_bytes = max(room_bytes, RESERVE_BYTES), 16 * GiB
         # Bounded by one reading, because a card that spills never says no.

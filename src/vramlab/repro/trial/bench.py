@@ -25,8 +25,6 @@ from vramlab.runner.execute import leases
 from vramlab.runner.execute.processes import process_tree
 from vramlab.runner.plan import discovery, limits
 from vramlab.runner.plan.planning import has_company
-from vramlab.sizes import GiB
-from vramlab.steps.declaration import Trait
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import DEFAULT_MACHINES, launch
 from vramlab.virtual.machines import Machine, load_machine
@@ -180,10 +178,7 @@ def leased_bench(
 
 def risk_to_others(kind: str, steps: list[Step]) -> str | None:
     """Why these steps, or fewer of them, need --allow-shared on a card that others may use."""
-    sizes = [
-        step["args"]["size_bytes"] for step in record.leaves(steps) if step["do"] == "allocate"
-    ]
-    if record.any_has(steps, Trait.FILLS) or max(sizes, default=0) >= GiB:
+    if record.may_fill_a_card(steps):
         return FILLING
     if kind == "driver" or "gate" in record.actions(steps):
         return "may crash the driver"

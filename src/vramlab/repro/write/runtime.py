@@ -16,12 +16,14 @@ from operator import eq, ge, le, ne
 from types import SimpleNamespace
 from typing import Any
 
+from vramlab.gpu import host
 from vramlab.sizes import GiB, KiB, MiB
 from vramlab.steps.claims import count
 from vramlab.targets import Setup
 
 # For the statements that script.py and statements.py write.
 __all__ = ["GiB", "KiB", "MiB", "SimpleNamespace", "c_int", "count", "os", "pkgutil", "suppress"]
+__all__ += ["host"]
 
 CONTROL = "--control" in sys.argv
 threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(max_workers=1))

@@ -31,6 +31,7 @@ LIBRARY_VARIABLE = "ALLOCATOR_LIBRARY"
 
 _WIDTH = 100
 _HOOK = "sys.excepthook = lambda *error: (sys.__excepthook__(*error), sys.exit(2))  # cannot run"
+_WSL_GUARD = ["if not host.may_overfill():", "    raise cannot_run(host.OVERFILL_REFUSAL)"]
 _NO_CONTROL = ["if CONTROL:", '    raise cannot_run("no variant of these steps was found to pass")']
 _DRIVER_AS_CONTROL = [
     "if CONTROL:",
@@ -99,6 +100,8 @@ def write_script(program: Program) -> Proof:
     lines = Statements(steps, program.steps_class, is_plain=is_plain).lines(
         program.rule, program.error_types
     )
+    if record.may_fill_a_card(steps):
+        lines = _WSL_GUARD + lines
     if not program.control:
         lines = _NO_CONTROL + lines
     elif program.control_target and not program.spec.is_own:

@@ -23,11 +23,12 @@ def usage_of(reading: CardReading, total_bytes: int) -> dict[str, Any]:
     others = [size for size in listed.values() if size is None or size > _TOKEN_BYTES]
     if reading.used_bytes is not None and used_bytes <= idle_bytes:
         others = [size for size in others if size is None or size <= used_bytes]
+    is_known = reading.processes is not None and (others or reading.used_bytes is not None)
     is_explained = others or reading.drives_display or reading.used_bytes is None
     is_idle = used_bytes - own_bytes <= idle_bytes
     return {
         "drives_display": reading.drives_display,
-        "other_processes": None if reading.processes is None else len(others),
+        "other_processes": len(others) if is_known else None,
         "unexplained_bytes": None if is_explained or is_idle else used_bytes - own_bytes,
     }
 
