@@ -161,6 +161,7 @@ def test_a_thread_new_to_the_gpu_can_trim(lab):
 def test_an_unused_device_gets_no_context(new_lab):
     """Work on the last device takes no memory on the first."""
     lab = new_lab()
+    lab.require_no_company()
     before = lab.used_by_smi(0)
     lab.start(lab.devices[-1])
     stream = lab.stream(lab.devices[-1])

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(platform="lin
 
 
 def compare_with_smi(lab):
+    lab.require_no_company()
     for device in lab.devices:
         lab.used(device)  # a context takes memory too
     before = [lab.used_by_smi(device) for device in lab.devices]

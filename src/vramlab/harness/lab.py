@@ -112,6 +112,10 @@ class Lab(StepLog, Steps):
             if not self.offers(feature):
                 raise Unsupported(f"the target does not offer {feature}")
 
+    def require_no_company(self) -> None:
+        if not self.conditions.exclusive:
+            raise NotRun("needs SMI, and a card that nothing else uses")
+
     def require_free(self, device: int, size_bytes: int) -> None:
         if self.driver.memory_info(device).free_bytes < size_bytes:
             raise NotRun(f"needs {format_size(size_bytes)} free on device {device}")

@@ -102,8 +102,8 @@ class ThoroughWitness(Witness):
 
     def smi_bytes(self, device: int) -> int:
         used_bytes = self.card(device).used_bytes
-        if used_bytes is None or not self._exclusive:
-            raise NotRun("needs SMI, and a card that nothing else uses")
+        if used_bytes is None:
+            raise NotRun("needs SMI")
         return used_bytes
 
     def resident_bytes(self) -> int:
