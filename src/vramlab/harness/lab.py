@@ -38,7 +38,6 @@ OVERFILL_REASON = (
 _MOST_SAMPLES = 2000
 
 _STREAMS_OF_A_TARGET = 2  # one for each direction of copying
-_pin_budget_bytes = functools.cache(pin_budget_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +127,7 @@ class Lab(StepLog, Steps):
                 raise NotRun(OVERFILL_REASON)
 
     def pin_room_bytes(self) -> int:
-        return _pin_budget_bytes()
+        return pin_budget_bytes()
 
     def require_held(self, ballast: Ballast, size_bytes: int) -> None:
         if ballast.device_bytes < size_bytes:
