@@ -70,10 +70,8 @@ add_subdirectory(core)
 
 vramlab_front_end(vramlab_cuda cuda libcuda.so.1 cuda/device.cpp cuda/memory.cpp cuda/lookup.cpp)
 vramlab_front_end(vramlab_nvml cuda libnvidia-ml.so.1 cuda/nvml.cpp)
-vramlab_front_end(vramlab_hip rocm/lib libamdhip64.so.7
-  rocm/device.cpp rocm/memory.cpp rocm/errors.cpp)
-vramlab_front_end(vramlab_amdsmi rocm/lib libamd_smi.so rocm/smi.cpp rocm/smi_absent.cpp)
 
+add_subdirectory(rocm)
 add_subdirectory(cudart)
 add_subdirectory(check)
 

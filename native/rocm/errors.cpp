@@ -1,4 +1,4 @@
-// libamdhip64: the last error, error texts, and the functions that are refused.
+// libamdhip64: the last error, and error texts.
 #include "hip_abi.h"
 
 using namespace vramlab;
@@ -67,28 +67,9 @@ VRAMLAB_EXPORT Status hipGetLastError() {
   return status;
 }
 
-#define HIP_DEVICE_CODE(name) HIP(name, (), api::refuse(__func__, kNoDeviceCode))
-#define HIP_ABSENT(name) HIP(name, (), api::refuse(__func__, kAbsent))
-
-HIP_DEVICE_CODE(hipExtLaunchKernel)
-HIP_DEVICE_CODE(hipFuncGetAttributes)
-HIP_DEVICE_CODE(hipGraphLaunch)
-HIP_DEVICE_CODE(hipLaunchCooperativeKernel)
-HIP_DEVICE_CODE(hipLaunchKernel)
-HIP_DEVICE_CODE(hipModuleGetFunction)
-HIP_DEVICE_CODE(hipModuleLaunchKernel)
-HIP_DEVICE_CODE(hipModuleLoad)
-HIP_DEVICE_CODE(hipModuleLoadData)
-HIP_DEVICE_CODE(hipModuleUnload)
-HIP_ABSENT(hipExtMallocWithFlags)
-HIP_ABSENT(hipGraphCreate)
-HIP_ABSENT(hipIpcGetEventHandle)
-HIP_ABSENT(hipIpcGetMemHandle)
-HIP_ABSENT(hipIpcOpenMemHandle)
-HIP_ABSENT(hipMallocManaged)
-HIP_ABSENT(hipMemExportToShareableHandle)
-HIP_ABSENT(hipMemImportFromShareableHandle)
-HIP_ABSENT(hipMemcpy3D)
-HIP_ABSENT(hipMemcpy3DAsync)
-HIP_ABSENT(hipStreamBeginCapture)
-HIP_ABSENT(hipStreamWaitValue32)
+VRAMLAB_EXPORT Status hipExtGetLastError() {
+  const Status status = hip::last_call_status;
+  api::note_error_read(status);
+  hip::last_call_status = kSuccess;
+  return status;
+}

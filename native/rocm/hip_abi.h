@@ -88,8 +88,11 @@ inline int warp_size(const api::Card& card) { return card.major >= 10 ? 32 : 64;
   X(VirtualMemoryManagementSupported, 89, card.vmm) \
   X(HostRegisterSupported, 90, 1)
 
+inline thread_local Status last_call_status = kSuccess;
+
 // A failure stays as the thread's last error until it is read. "Not ready" is no failure.
 inline Status remember(Status status) {
+  last_call_status = status;
   if (status != kSuccess && status != kNotReady) *api::last_error() = status;
   return answer(status);
 }

@@ -122,6 +122,10 @@ HIP(hipMemcpy2D,
     (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
      int kind),
     copy_kind({to, to_pitch}, {from, pitch}, width, height, kind, 0, Form::plain))
+HIP(hipMemcpy2D_spt,
+    (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
+     int kind),
+    copy_kind({to, to_pitch}, {from, pitch}, width, height, kind, kPerThreadStream, Form::plain))
 HIP_ASYNC(hipMemcpy2DAsync,
           (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
            int kind, Handle stream),

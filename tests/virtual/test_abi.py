@@ -80,6 +80,7 @@ PROGRAM = """
 #include "cuda/cuda_abi.h"
 #include "cuda/nvml_abi.h"
 #include "rocm/hip_abi.h"
+#include "rocm/old_properties.h"
 #include "rocm/smi_abi.h"
 {includes}
 using namespace vramlab;
@@ -195,6 +196,7 @@ def test_nvml_h_agrees(disagreements):
 def test_hip_runtime_api_h_agrees(disagreements):
     attributes = numbered("rocm/hip_abi.h", ATTRIBUTE_TABLE)
     filled = " ".join(re.findall(r"properties\.(\w+)", (NATIVE / "rocm/device.cpp").read_text()))
+    old = " ".join(re.findall(r" X\((\w+)\)", (NATIVE / "rocm/old_properties.h").read_text()))
     pointer = "type device on_device:devicePointer on_host:hostPointer flags:allocationFlags"
     pairs = [
         *shared_constants(2),
@@ -202,9 +204,11 @@ def test_hip_runtime_api_h_agrees(disagreements):
         *numbered("rocm/errors.cpp", ERROR_TABLE),
         *((number, f"hipDeviceAttribute{name}") for number, name in attributes),
         *layout("hip::DeviceProperties", "hipDeviceProp_tR0600", filled),
+        *layout("hip::OldDeviceProperties", "hipDeviceProp_tR0000", old),
         *layout("hip::PointerAttributes", "hipPointerAttribute_t", pointer),
     ]
-    assert disagreements(pairs, "hip/hip_runtime_api.h", hip_options()) == []
+    options = [*hip_options(), "-include", "hip/hip_runtime_api.h"]
+    assert disagreements(pairs, "hip/hip_deprecated.h", options) == []
 
 
 def test_the_amdsmi_wrapper_agrees(disagreements, run_script):

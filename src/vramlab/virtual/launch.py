@@ -114,8 +114,8 @@ def activate(
     os.environ.update(wanted)
     for library in libraries:
         ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
-    # Some clients ask the loader for the unversioned name, which is a library of its own.
-    for alias in library_dir(machine.vendor).glob("*.so"):
+    # Some clients ask the loader for the bare or an older name, which is a library of its own.
+    for alias in library_dir(machine.vendor).glob("*.so*"):
         ctypes.CDLL(str(alias))
 
 

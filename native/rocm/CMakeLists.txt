@@ -1,0 +1,43 @@
+# exports.map is the one table of HIP's functions. The refusals and the version scripts come from it.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.map)
+file(READ exports.map hip6_script)
+string(REGEX REPLACE "hiprtc[A-Za-z]+;" "" hip7_script "${hip6_script}")
+file(CONFIGURE OUTPUT hip7.map CONTENT "${hip7_script}")
+
+# A program that calls one of these needs device code, and `exec --check` cannot vouch for it.
+set(device_code "Launch|Kernel|Module|Library|Func|Symbol|Occupancy|^hipLink")
+string(REGEX MATCHALL "[A-Za-z0-9_]+;" names "${hip6_script}")
+list(FILTER names EXCLUDE REGEX "^(hip_)?[0-9]*$")  # the ends of versions' names
+list(REMOVE_ITEM names hiprtcGetErrorString)  # hiprtc.cpp defines it beside its refusals
+foreach(name ${names})
+  if(name MATCHES "^hiprtc")
+    string(APPEND hiprtc_refusals "REFUSED(${name})\n")
+  elseif(name MATCHES ${device_code})
+    string(APPEND hip_refusals "REFUSED(${name}, kNoDeviceCode)\n")
+  else()
+    string(APPEND hip_refusals "REFUSED(${name}, kAbsent)\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT hip_refusals.inc CONTENT "${hip_refusals}")
+file(CONFIGURE OUTPUT hiprtc_refusals.inc CONTENT "${hiprtc_refusals}")
+include_directories(${CMAKE_CURRENT_BINARY_DIR})
+
+function(vramlab_version_script target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+vramlab_front_end(vramlab_hip rocm/lib libamdhip64.so.7
+  compiled.cpp device.cpp errors.cpp lookup.cpp memory.cpp refused.cpp synonyms.cpp)
+vramlab_version_script(vramlab_hip ${CMAKE_CURRENT_BINARY_DIR}/hip7.map)
+vramlab_version_script(vramlab_hip_alias ${CMAKE_CURRENT_BINARY_DIR}/hip7.map)
+
+# HIP 6 is a filter too. hiprtc* are its alone: in the preloaded library they would hide libhiprtc's.
+add_library(vramlab_hip6 SHARED hiprtc.cpp $<TARGET_OBJECTS:vramlab_hip_objects>)
+target_compile_options(vramlab_hip6 PRIVATE -fno-exceptions)
+target_link_libraries(vramlab_hip6 PRIVATE vramlab_core ${CMAKE_DL_LIBS})
+target_link_options(vramlab_hip6 PRIVATE LINKER:-F,libamdhip64.so.7)
+vramlab_version_script(vramlab_hip6 ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+vramlab_place(vramlab_hip6 rocm/lib libamdhip64.so.6)
+
+vramlab_front_end(vramlab_amdsmi rocm/lib libamd_smi.so smi.cpp smi_absent.cpp)
