@@ -11,6 +11,14 @@ Virtual = Annotated[bool, Option("--virtual", help="Use virtual GPUs, whatever t
 Hardware = Annotated[
     bool, Option("--hardware", help="Use the GPUs found, or stop if there is none.")
 ]
+HipRuntimePath = Annotated[
+    str | None,
+    Option(
+        "--hip-runtime",
+        metavar="PATH",
+        help="Run AMD's own HIP on the virtual GPUs: a libamdhip64, or a ROCm prefix.",
+    ),
+]
 Targets = Annotated[
     list[str] | None,
     Option("--target", metavar="TARGET", help="Instead of the matrix's targets. Repeatable."),

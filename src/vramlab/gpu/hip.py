@@ -7,14 +7,18 @@ from vramlab.gpu import abi
 from vramlab.gpu.driver import Driver
 
 
+def spell_version(number: int) -> str:
+    major, rest = divmod(number, 10_000_000)
+    minor, patch = divmod(rest, 100_000)
+    return f"{major}.{minor}.{patch}"
+
+
 class HipDriver(Driver):
     vendor = "rocm"
     _INTEGRATED_ATTRIBUTE = 16
 
     def version(self) -> str:
-        major, rest = divmod(self.calls.get("version"), 10_000_000)
-        minor, patch = divmod(rest, 100_000)
-        return f"{major}.{minor}.{patch}"
+        return spell_version(self.calls.get("version"))
 
     def current_device(self) -> int:
         return self.calls.get("get_device")

@@ -12,6 +12,7 @@ from vramlab.gpu.loaded import LINUX_NAMES, NAMES, WINDOWS_NAMES, already_loaded
 
 VENDORS = ("cuda", "rocm")
 NOT_FOUND = "was not found"
+REAL_HIP_VARIABLE = "VRAMLAB_VIRTUAL_HIP"  # set where --hip-runtime has chosen the library
 _A_SYMBOL = {"cuda": "cuInit", "rocm": "hipInit"}
 
 
@@ -30,6 +31,8 @@ def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
     names = (WINDOWS_NAMES if windows else LINUX_NAMES)[vendor]
     # torch's ROCm wheel carries a runtime and will load that one, whatever we have loaded.
     bundled = _torch_library_folders() if vendor == "rocm" else []
+    if REAL_HIP_VARIABLE in os.environ:
+        bundled = []
     for folders in (bundled, [None], _install_folders(vendor, windows=windows)):
         for folder in folders:
             for name in names:

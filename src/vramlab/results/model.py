@@ -50,6 +50,8 @@ class Case(_Stored):
     details: dict[str, Any] = {}
     source: str = ""
     """In a merged run, the name of the run that this came from."""
+    hip_runtime: str = ""
+    """The `RealHip.name` of the runtime above the virtual GPUs, unless it was virtual too."""
 
     @property
     def lacks_dependency(self) -> bool:
@@ -67,6 +69,7 @@ class PlannedGroup(_Stored):
     """The cases of all shards together. None if the run ended before it had collected them."""
     finished: bool = False
     """This run's share of those cases has results, and none lacked a package."""
+    hip_runtime: str = ""
 
 
 class Shard(_Stored):
@@ -100,6 +103,22 @@ class Card(_Stored):
         return None if None in (self.drives_display, self.other_processes) else True
 
 
+class RealHip(_Stored):
+    """AMD's own runtime, as it ran on virtual GPUs."""
+
+    version: str
+    build: str
+    """The start of the library's SHA-256."""
+    path: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.version}+{self.build}"
+
+    def __str__(self) -> str:
+        return f"AMD's real HIP {self.version} ({self.path})"
+
+
 class Gpus(_Stored):
     """What one vendor's driver and SMI say about a machine."""
 
@@ -114,6 +133,7 @@ class Gpus(_Stored):
     smi_gaps: list[str] = []
     unavailable: str | None = None
     """Why there are no cards."""
+    hip_runtime: RealHip | None = None
 
     @property
     def testable_cards(self) -> dict[int, Card]:
@@ -174,6 +194,7 @@ class Gap(_Stored):
     case_ids: list[str] | None = None
     """None if no run came as far as collecting them."""
     reason: str = ""
+    hip_runtime: str = ""
 
 
 class Disagreement(_Stored):

@@ -57,6 +57,8 @@ class Standalone:
             if placement.refusal:
                 raise CannotRunError(f"{placement.spec.name}: {placement.refusal[1]}")
         self._virtual = self._placements[0].virtual
+        active = launch.active()
+        self._real_hip = discovery.stored(active.hip_runtime) if active else None
         cards = discovery.candidates(found, self._cell.devices) if found else {}
         self._cards = dict(list(cards.items())[: self._cell.devices])
         self._leases = CardLeases(threading.Event(), on_wait=lambda: None)
@@ -113,7 +115,7 @@ class Standalone:
             os.environ.update(spec.environment)
         with_torch = self._virtual and any(spec.uses_torch for spec in self._specs)
         if self._machine:
-            for mask in os.environ.keys() - discovery.without_masks(os.environ):
+            for mask in os.environ.keys() - launch.without_masks(os.environ):
                 del os.environ[mask]
             pytorch.start_gpus(self._machine, cell.devices, cell.platform, with_torch=with_torch)
         else:
@@ -142,7 +144,9 @@ class Standalone:
         cards = ", ".join(card.name for card in self._cards.values()) or cell.machine
         gpus = counted(cell.devices, f"{'virtual' if self._virtual else 'real'} {cell.vendor} GPU")
         targets = ", ".join(spec.name for spec in self._specs)
-        return f"vramlab: {targets} on {gpus} ({cards}; {cell.platform}), seed {self._option.seed}"
+        gpus += f" ({cards}; {cell.platform})"
+        gpus += f", under {self._real_hip}" if self._real_hip else ""
+        return f"vramlab: {targets} on {gpus}, seed {self._option.seed}"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if terminalreporter.verbosity < 0:
@@ -197,6 +201,7 @@ class Standalone:
             virtual=self._virtual,
             failure=failure,
             found=used,
+            real_hip=self._real_hip,
         )
         if entry and call.excinfo:
             report.outcome, report.wasxfail = "skipped", entry.reason

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.results.model import BROKEN, SKIPPED, Case, Gpus, Run
-from vramlab.runner.plan.discovery import without_masks
 from vramlab.survey.bench import Bench
 from vramlab.survey.differences import GpusComparison, SurveyComparison, compare_gpus
 from vramlab.survey.stages import DRIVER_TESTS, Stage, driver_tests, usable_devices
@@ -74,7 +73,7 @@ def _rerun(gpus: Gpus, machine: Machine, allocators: tuple[str, ...]) -> Run:
     """As a rehearsal, so that the tests use the same means as they did in the survey."""
     devices = min(usable_devices(gpus), launch.MAX_DEVICES)
     variables = launch.environment(
-        machine, devices=devices, platform=gpus.platform, base=without_masks(os.environ)
+        machine, devices=devices, platform=gpus.platform, base=launch.without_masks(os.environ)
     )
     with tempfile.TemporaryDirectory(prefix="vramlab-") as folder:
         variables["VRAMLAB_LEASE_DIR"] = folder  # nothing else can be using these cards

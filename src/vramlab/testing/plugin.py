@@ -51,7 +51,8 @@ def pytest_report_header(config: pytest.Config) -> str | None:
 
     machine = active()
     assert machine is not None
-    return f"vramlab: {machine.devices} VIRTUAL {machine.name} on {machine.platform}"
+    under = f", under AMD's real HIP {machine.hip_runtime.version}" if machine.hip_runtime else ""
+    return f"vramlab: {machine.devices} VIRTUAL {machine.name} on {machine.platform}{under}"
 
 
 def _start_virtual_gpus(machine: str, devices: str, platform: str) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
@@ -15,6 +16,7 @@ from urllib.parse import quote, unquote
 import vramlab
 from vramlab.errors import CannotRunError, UsageError, unknown_word
 from vramlab.gpu.host import OVERFILL_VARIABLE, PLATFORMS
+from vramlab.gpu.libraries import REAL_HIP_VARIABLE
 from vramlab.gpu.loaded import already_loaded
 from vramlab.sizes import KiB, MiB, TiB, format_size, round_up
 
@@ -25,12 +27,18 @@ MAX_DEVICES = 8
 CONFIG_VARIABLE = "VRAMLAB_VIRTUAL"
 SOURCE_VARIABLE = "VRAMLAB_VIRTUAL_SOURCE"  # the name or file that `exec` was given
 CORE_LIBRARY = "libvramlab_core.so"
+AMD_SMI_LIBRARY = "libamd_smi.so"
+QUEUES_VARIABLE = "GPU_MAX_HW_QUEUES"
 
 _FOLDERS = {"cuda": "cuda", "rocm": "rocm/lib"}
 _PRELOADED = {
     "cuda": ("libcuda.so.1", "libnvidia-ml.so.1", "libcudart.so.13", "libcudart.so.12"),
-    "rocm": ("libamdhip64.so.7", "libamd_smi.so"),
+    "rocm": ("libamdhip64.so.7", AMD_SMI_LIBRARY),
 }
+_HSA_LIBRARY = "libhsa-runtime64.so.1"
+# A process holds one copy of each, and the first to load must be new enough for real HIP.
+_COMPILER_LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6")
+_QUEUE_FOR_EACH_STREAM = 1024  # streams that share a queue would hide races
 # HIP on Windows runs on AMD's PAL. docs/fidelity.md gives the sources.
 _PAL_CHUNK_BYTES = 64 * MiB
 _PAL_STREAM_BYTES = 4 * MiB + 32 * KiB
@@ -39,11 +47,23 @@ _OUR_PATH = re.compile(r"/vramlab/virtual/lib(/|$)")
 
 
 @dataclass(frozen=True)
+class HipRuntime:
+    """AMD's own libamdhip64, to run in place of virtual HIP."""
+
+    path: str
+    version: str
+    build: str
+    prefix: str
+    """The links through which a process finds it."""
+
+
+@dataclass(frozen=True)
 class ActiveMachine:
     name: str
     vendor: str
     devices: int
     platform: str
+    hip_runtime: HipRuntime | None = None
 
 
 def why_unavailable() -> str | None:
@@ -69,6 +89,10 @@ def library_dir(vendor: str) -> Path:
     return core_library().parent / _FOLDERS[vendor]
 
 
+def hsa_library() -> Path:
+    return core_library().parent / "hsa" / _HSA_LIBRARY
+
+
 def environment(
     machine: Machine,
     *,
@@ -76,14 +100,21 @@ def environment(
     platform: str = "linux",
     memory_bytes: int | None = None,
     base: Mapping[str, str] | None = None,
+    hip_runtime: HipRuntime | None = None,
 ) -> dict[str, str]:
     """The whole environment of a child on `machine`, replacing any virtual one in `base`."""
     _check_request(machine, devices, platform, memory_bytes)
-    folder = library_dir(machine.vendor)
+    folder, libraries = library_dir(machine.vendor), _libraries(machine.vendor)
+    if hip_runtime:
+        check_real_hip(machine, platform)
+        folder = Path(hip_runtime.prefix, "lib")
+        libraries = [folder / name for name in _COMPILER_LIBRARIES if (folder / name).exists()]
+        # Preloaded, since an RPATH to the real HSA runtime would beat the search path.
+        libraries += [hsa_library(), library_dir("rocm") / AMD_SMI_LIBRARY]
     if re.search("[:;]", str(folder)):
         raise CannotRunError(f"the loader cannot search {folder}: its path has a ':' or ';'")
-    child = _without_virtual_gpus(os.environ if base is None else base)
-    preload = map(preload_entry, _libraries(machine.vendor))
+    child = without_virtual_gpus(os.environ if base is None else base)
+    preload = map(preload_entry, libraries)
     # Ours go last: a sanitizer or an interposer that the user preloads must come before them.
     child["LD_PRELOAD"] = _joined(child.get("LD_PRELOAD"), *preload)
     child["LD_LIBRARY_PATH"] = _joined(str(folder), child.get("LD_LIBRARY_PATH"))
@@ -92,7 +123,34 @@ def environment(
     child["VRAMLAB_PLATFORM"] = platform
     child[OVERFILL_VARIABLE] = "1"  # no Windows is behind a virtual card
     child[CONFIG_VARIABLE] = _encode(machine, devices, platform, memory_bytes)
+    if hip_runtime:
+        queues = str(machine.hardware_queues or _QUEUE_FOR_EACH_STREAM)
+        added = {} if child.get(QUEUES_VARIABLE) else {QUEUES_VARIABLE: queues}
+        child |= added | {REAL_HIP_VARIABLE: json.dumps([asdict(hip_runtime), added])}
     return child
+
+
+def check_real_hip(machine: Machine, platform: str) -> None:
+    if machine.vendor != "rocm":
+        raise UsageError(f"--hip-runtime needs a rocm machine, and {machine.name} is a cuda one")
+    if platform != "linux":
+        raise UsageError(f"--hip-runtime runs HIP for Linux, which does not model {platform}")
+
+
+def added_for_real_hip(variables: Mapping[str, str]) -> list[str]:
+    """Which of HIP's own variables the launcher set, and the user did not."""
+    _, added = _real_hip_in(variables)
+    return [name for name, value in added.items() if variables.get(name) == value]
+
+
+def without_masks(variables: Mapping[str, str]) -> dict[str, str]:
+    """A mask that was meant for the real cards would hide virtual ones."""
+    masks = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    return {name: value for name, value in variables.items() if name not in masks}
+
+
+def is_ours(path: str) -> bool:
+    return bool(_OUR_PATH.search(path))
 
 
 def preload_entry(library: Path) -> str:
@@ -107,6 +165,8 @@ def activate(
     wanted = environment(machine, devices=devices, platform=platform, memory_bytes=memory_bytes)
     if os.environ.get(CONFIG_VARIABLE, wanted[CONFIG_VARIABLE]) != wanted[CONFIG_VARIABLE]:
         raise UsageError("this process is already on another virtual machine; start a new one")
+    if REAL_HIP_VARIABLE in os.environ:
+        return  # it was started on this machine, and keeps the runtime that it was given
     libraries = _libraries(machine.vendor)
     for library in libraries:
         if _real_copy_is_loaded(library.name):
@@ -127,9 +187,20 @@ def active() -> ActiveMachine | None:
     try:
         fields = dict(field.split("=") for field in config.split(";"))
         name, devices = unquote(fields["name"]), int(fields["devices"])
-        return ActiveMachine(name, fields["vendor"], devices, fields["platform"])
+        hip_runtime, _ = _real_hip_in(os.environ)
+        return ActiveMachine(name, fields["vendor"], devices, fields["platform"], hip_runtime)
     except (KeyError, ValueError):
         raise UsageError(f"{CONFIG_VARIABLE} was not set by vramlab; unset it") from None
+
+
+def _real_hip_in(variables: Mapping[str, str]) -> tuple[HipRuntime | None, dict[str, str]]:
+    if REAL_HIP_VARIABLE not in variables:
+        return None, {}
+    try:
+        runtime, added = json.loads(variables[REAL_HIP_VARIABLE])
+        return HipRuntime(**runtime), dict(added)
+    except (TypeError, ValueError):
+        raise UsageError(f"{REAL_HIP_VARIABLE} was not set by vramlab; unset it") from None
 
 
 def _find_root() -> Path | None:
@@ -163,14 +234,17 @@ def _check_request(machine: Machine, devices: int, platform: str, memory_bytes: 
         raise UsageError(f"the neighbour on {machine.name} would fill {format_size(memory_bytes)}")
 
 
-def _without_virtual_gpus(base: Mapping[str, str]) -> dict[str, str]:
-    clean = dict(base)
+def without_virtual_gpus(base: Mapping[str, str]) -> dict[str, str]:
+    ours = (REAL_HIP_VARIABLE, *added_for_real_hip(base))
+    clean = {name: value for name, value in base.items() if name not in ours}
     if CONFIG_VARIABLE not in base:
         return clean
     bare_names = {name for names in _PRELOADED.values() for name in names}
+    if REAL_HIP_VARIABLE in base:
+        bare_names |= {_HSA_LIBRARY, *_COMPILER_LIBRARIES}
     for variable in ("LD_PRELOAD", "LD_LIBRARY_PATH", *_ROCM_ROOTS):
         entries = re.split("[: ]" if variable == "LD_PRELOAD" else ":", clean.pop(variable, ""))
-        theirs = [e for e in entries if e and e not in bare_names and not _OUR_PATH.search(e)]
+        theirs = [e for e in entries if e and e not in bare_names and not is_ours(e)]
         if theirs:
             clean[variable] = _joined(*theirs)
     return clean

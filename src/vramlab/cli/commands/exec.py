@@ -2,12 +2,14 @@
 
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vramlab import children
+from vramlab.cli.selection import HipRuntimePath
 from vramlab.errors import CannotRunError, refusing
 from vramlab.sizes import format_size, parse_size
 
@@ -25,6 +27,7 @@ def command(
         str | None, typer.Option(metavar="SIZE", help="Each card's memory, such as 8GiB.")
     ] = None,
     platform: Annotated[str, typer.Option(metavar="P", help="linux, wsl or windows.")] = "linux",
+    hip_runtime: HipRuntimePath = None,
     check: Annotated[
         bool, typer.Option("--check", help="Report races, use after free and memory misuse.")
     ] = False,
@@ -35,19 +38,27 @@ def command(
     If --check found nothing but could not check every process, it is 3.
     """
     from vramlab.virtual import launch, machines, pytorch
+    from vramlab.virtual.real_hip.opening import open_runtime
 
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
     profile = machines.load_machine(machine)
     with refusing("--memory"):
         memory_bytes = None if memory is None else parse_size(memory)
-    child = pytorch.environment(
-        launch.environment(profile, devices=devices, platform=platform, memory_bytes=memory_bytes)
+    on_machine = partial(
+        launch.environment, profile, devices=devices, platform=platform, memory_bytes=memory_bytes
     )
+    child, under = pytorch.environment(on_machine()), ""
+    if hip_runtime is not None:
+        launch.check_real_hip(profile, platform)
+        runtime = open_runtime(hip_runtime, [profile])
+        child = on_machine(hip_runtime=runtime)
+        under = f", under AMD's real HIP {runtime.version} ({runtime.path})"
     is_shipped = machine in machines.machine_names()
     child[launch.SOURCE_VARIABLE] = machine if is_shipped else str(Path(machine).absolute())
     size = format_size(memory_bytes or profile.memory)
-    _say(f"running on virtual GPUs: {devices} x {profile.device_name} ({size}, {platform})")
+    cards = f"{devices} x {profile.device_name} ({size}, {platform})"
+    _say(f"running on virtual GPUs: {cards}{under}")
     code = _run_checked(words, child) if check else _run(words, child)
     raise typer.Exit(children.shell_status(code))
 

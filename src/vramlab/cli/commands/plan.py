@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from vramlab.cli.selection import Hardware, Only, Require, Targets, Vendors, Virtual
+from vramlab.cli.selection import Hardware, HipRuntimePath, Only, Require, Targets, Vendors, Virtual
 from vramlab.errors import UsageError
 
 
@@ -14,6 +14,7 @@ def command(
     vendors: Vendors = None,
     virtual: Virtual = False,
     hardware: Hardware = False,
+    hip_runtime: HipRuntimePath = None,
     targets: Targets = None,
     matrix: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A shipped matrix such as full, or a file.")
@@ -42,9 +43,11 @@ def command(
 
     if (runners or out) and not github:
         raise UsageError(f"{'--runners' if runners else '--out'} goes with --github")
+    if github and hip_runtime is not None:
+        raise UsageError("--hip-runtime is for this machine, and --github plans for others")
     required = parse_settings("--require", require or [])
     request = Request.from_options(
-        matrix or DEFAULT_MATRIX, virtual, hardware, vendors, targets, only
+        matrix or DEFAULT_MATRIX, virtual, hardware, vendors, targets, only, hip_runtime
     )
     if not github:
         plan = make_plan(request)

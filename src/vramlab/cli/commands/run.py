@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from vramlab.cli.selection import Hardware, MatrixName, Only, Require, Targets, Vendors, Virtual
+from vramlab.cli.selection import (
+    Hardware,
+    HipRuntimePath,
+    MatrixName,
+    Only,
+    Require,
+    Targets,
+    Vendors,
+    Virtual,
+)
 from vramlab.errors import CannotRunError, UsageError
 
 if TYPE_CHECKING:
@@ -40,6 +49,7 @@ def command(
     vendors: Vendors = None,
     virtual: Virtual = False,
     hardware: Hardware = False,
+    hip_runtime: HipRuntimePath = None,
     targets: Targets = None,
     matrix: MatrixName = "quick",
     only: Only = None,
@@ -83,7 +93,8 @@ def command(
         pytest_args=pytest_args or [],
     )
     required = parse_settings("--require", require or [])
-    plan = make_plan(Request.from_options(matrix, virtual, hardware, vendors, targets, only))
+    request = Request.from_options(matrix, virtual, hardware, vendors, targets, only, hip_runtime)
+    plan = make_plan(request)
     if duration and plan.matrix.depth != "soak":
         raise UsageError(f"--duration is for soak tests, and the matrix {matrix} runs none")
     check_requirements(plan, required)

@@ -57,6 +57,7 @@ def rerun_command(
 ) -> str:
     words = ["vramlab", "run", "--hardware" if placement.found else "--virtual"]
     words += ["--vendor", cell.vendor, "--target", placement.group.target]
+    words += ["--hip-runtime", placement.hip_runtime.path] if placement.hip_runtime else []
     if matrix != DEFAULT_MATRIX:
         words += ["--matrix", matrix]
     settings = [f"{a}={spell(v)}" for a, v in cell.axes().items() if a not in ("vendor", "machine")]
@@ -88,6 +89,7 @@ def _rehearsal_prefix(found: Gpus | None) -> list[str]:
     words = ["vramlab", "exec", "--machine", source, "--devices", str(len(found.cards))]
     if found.cards[0].total_bytes != _memory_bytes(source):
         words += ["--memory", str(found.cards[0].total_bytes)]
+    words += ["--hip-runtime", found.hip_runtime.path] if found.hip_runtime else []
     return [*words, "--platform", found.platform, "--"]
 
 

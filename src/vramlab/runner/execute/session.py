@@ -67,13 +67,17 @@ def execute(plan: RunPlan, options: RunOptions, on_tick: Callable[[RunState], No
             matrix=plan.request.matrix,
             depth=plan.matrix.depth,
             shard=options.shard,
-            groups=[planned_group(p.group, virtual=p.virtual) for p in plan.placements],
+            groups=[
+                planned_group(p.group, virtual=p.virtual, real_hip=p.real_hip)
+                for p in plan.placements
+            ],
         ),
         cases=[],
     )
     files = [*map(Path, plan.matrix.known_failures), *options.known_failure_files]
     known_failures = KnownFailures.load(files, run.environment.targets, strict=options.strict)
-    found = plan.found.values()
+    found = [gpus for gpus in run.environment.gpus if gpus.hip_runtime]
+    found += plan.found.values()
     stop, write_error = threading.Event(), None
     is_refused = kept_earlier_run = False
     with leases.output_folder(options.out), stopping_on_signals(stop) as signals:

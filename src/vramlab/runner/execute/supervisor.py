@@ -274,6 +274,7 @@ class Supervisor:
             virtual=placement.virtual,
             cell=cell.axes(),
             group=placement.group.id,
+            hip_runtime=placement.real_hip.name if placement.real_hip else "",
             rerun=rerun_command(
                 state.plan.request.matrix, state.options, placement, cell, test if is_test else None
             ),
@@ -281,7 +282,9 @@ class Supervisor:
         )
         if case.outcome in ("passed", "failed"):
             failure = case.message if case.outcome == "failed" else None
-            judge = partial(state.known_failures.judge, found=self._leased)
+            judge = partial(
+                state.known_failures.judge, found=self._leased, real_hip=placement.real_hip
+            )
             if entry := judge(target, test, cell, virtual=case.virtual, failure=failure):
                 case.known_failure = Explanation(reason=entry.reason, link=entry.link)
                 case.outcome = "unexpected-pass" if failure is None else "known-failure"

@@ -59,7 +59,11 @@ def pytest_environment(base: Mapping[str, str]) -> dict[str, str]:
 
 def placement_environment(placement: Placement) -> dict[str, str]:
     cell, base = placement.group.environment, pytest_environment(os.environ)
-    where = {"devices": cell.devices, "platform": cell.platform}
+    where = {
+        "devices": cell.devices,
+        "platform": cell.platform,
+        "hip_runtime": placement.hip_runtime,
+    }
     return target_environment(placement.spec, base, placement.machine, **where)
 
 

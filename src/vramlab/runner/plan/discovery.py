@@ -11,7 +11,7 @@ from typing import Any
 
 from vramlab.errors import refusing
 from vramlab.gpu import host
-from vramlab.results.model import Card, Gpus
+from vramlab.results.model import Card, Gpus, RealHip
 from vramlab.runner.plan.inherited import distorting
 from vramlab.targets.spec import TargetSpec
 from vramlab.virtual import launch, pytorch
@@ -28,9 +28,17 @@ def discover(vendor: str, environment: Mapping[str, str] | None = None) -> Gpus:
     if active and environment is None and active.vendor != vendor:
         reason = f"this command runs on the virtual {active.name}, which is {active.vendor}"
         return Gpus.model_validate(gpus | {"unavailable": reason})
-    return Gpus.model_validate(
-        gpus | {"machine": active and active.name} | _ask_child(vendor, environment)
-    )
+    where = {
+        "machine": active and active.name,
+        "hip_runtime": active and stored(active.hip_runtime),
+    }
+    return Gpus.model_validate(gpus | where | _ask_child(vendor, environment))
+
+
+def stored(runtime: launch.HipRuntime | None) -> RealHip | None:
+    if runtime is None:
+        return None
+    return RealHip(version=runtime.version, build=runtime.build, path=runtime.path)
 
 
 def discover_each(vendors: Iterable[str]) -> dict[str, Gpus]:
@@ -87,12 +95,6 @@ def visibility(
     return {name: chosen for name in names if name == names[0] or name in inherited}
 
 
-def without_masks(environment: Mapping[str, str]) -> dict[str, str]:
-    """A mask that was meant for the real cards would hide virtual ones."""
-    masks = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-    return {name: value for name, value in environment.items() if name not in masks}
-
-
 def target_environment(
     spec: TargetSpec, base: Mapping[str, str], machine: Machine | None, **where: Any
 ) -> dict[str, str]:
@@ -100,5 +102,5 @@ def target_environment(
     ignored = distorting(base)
     child = {name: base[name] for name in base if name not in ignored} | spec.environment
     if machine:
-        child = launch.environment(machine, base=without_masks(child), **where)
+        child = launch.environment(machine, base=launch.without_masks(child), **where)
     return pytorch.environment(child) if spec.uses_torch else child

@@ -5,7 +5,7 @@ import platform
 from concurrent.futures import ThreadPoolExecutor
 
 from vramlab.results.model import Environment, Gpus
-from vramlab.runner.plan.discovery import discover, without_masks
+from vramlab.runner.plan.discovery import discover, stored
 from vramlab.runner.plan.planning import Placement, RunPlan
 from vramlab.targets.origins import origins_of
 from vramlab.targets.spec import installed_version
@@ -33,12 +33,12 @@ def describe_environment(plan: RunPlan) -> Environment:
         python=platform.python_version(),
         packages=package_versions() | used,
         targets={name: spec.version() for name, spec in specs.items()},
-        gpus=[*plan.found.values(), *_virtual_gpus(plan.placements)],
+        gpus=[*plan.found.values(), *_virtual_gpus(plan.placements, plan.hip_runtime)],
         machines={machine.name: machine.model_dump(mode="json") for machine in machines},
     )
 
 
-def _virtual_gpus(placements: list[Placement]) -> list[Gpus]:
+def _virtual_gpus(placements: list[Placement], runtime: launch.HipRuntime | None) -> list[Gpus]:
     """One card of each machine under each platform, since SMI's gaps depend on both."""
     kinds = {
         (p.machine.name, p.group.environment.platform): p.machine
@@ -46,12 +46,16 @@ def _virtual_gpus(placements: list[Placement]) -> list[Gpus]:
         if p.machine and not p.refusal
     }
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(discover_virtual, kinds.values(), [name for _, name in kinds]))
+        return list(pool.map(lambda key: discover_virtual(kinds[key], key[1], runtime), kinds))
 
 
-def discover_virtual(machine: Machine, platform_name: str) -> Gpus:
+def discover_virtual(
+    machine: Machine, platform_name: str, runtime: launch.HipRuntime | None = None
+) -> Gpus:
     environment = launch.environment(
-        machine, platform=platform_name, base=without_masks(os.environ)
+        machine, platform=platform_name, base=launch.without_masks(os.environ), hip_runtime=runtime
     )
     where = {"virtual": True, "machine": machine.name, "platform": platform_name}
-    return discover(machine.vendor, environment).model_copy(update=where)
+    return discover(machine.vendor, environment).model_copy(
+        update=where | {"hip_runtime": stored(runtime)}
+    )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from vramlab.virtual import launch
+
 _DISTORTING = re.compile(
     # PyTorch's allocator, and what else makes PyTorch hold memory or wait
     r"PYTORCH_\w*(ALLOC|MEM|CACHING|NVML|DSA)\w*|TORCH_CUDA_(SANITIZER|EXPANDABLE_\w+)"
@@ -19,7 +21,8 @@ _DISTORTING = re.compile(
 
 
 def distorting(environment: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in environment if _DISTORTING.fullmatch(name))
+    names = environment.keys() - launch.added_for_real_hip(environment)
+    return sorted(filter(_DISTORTING.fullmatch, names))
 
 
 def ignored_note(environment: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from vramlab.axes import Cell
 from vramlab.paths import shipped
-from vramlab.results.model import Gpus
+from vramlab.results.model import Gpus, RealHip
 from vramlab.runner.cases import matches, names_test
 from vramlab.runner.plan.settings import AxisValues
 from vramlab.userfiles import UserModel, load_file
@@ -94,10 +94,13 @@ class KnownFailure(UserModel):
     def covers_version(self, version: str | None) -> bool:
         return _is_within(self.versions, version)
 
-    def covers_gpus(self, found: Gpus | None) -> bool:
+    def covers_gpus(self, found: Gpus | None, real_hip: RealHip | None = None) -> bool:
         """`found` has the cards in use, and is None where the run itself made virtual ones."""
         if (self.driver_versions, self.smi_driver_versions, self.card) == (None, None, None):
             return True
+        if real_hip:
+            is_about_hardware = (self.smi_driver_versions, self.card) != (None, None)
+            return not is_about_hardware and _is_within(self.driver_versions, real_hip.version)
         # A shipped machine bears a real card's name and version, and has none of its defects.
         if found is None or not found.cards or found.machine in machine_names():
             return False
@@ -153,6 +156,7 @@ class KnownFailures:
         virtual: bool,
         failure: str | None,
         found: Gpus | None = None,
+        real_hip: RealHip | None = None,
     ) -> KnownFailure | None:
         """The entry that explains the message `failure`, or without one, that a pass refutes."""
         axes = cell.axes()
@@ -163,7 +167,7 @@ class KnownFailures:
                 and any(names_test(glob, test) for glob in entry.test)
                 and all(axes.get(axis) in values for axis, values in entry.cell.named().items())
                 and entry.covers_version(self.versions.get(target))
-                and entry.covers_gpus(found)
+                and entry.covers_gpus(found, real_hip)
                 and entry.applies_to(failure)
             ):
                 return entry
@@ -171,11 +175,12 @@ class KnownFailures:
 
     def unmatched(self, tests: Collection[str], found: Iterable[Gpus] = ()) -> list[str]:
         """A warning for each glob, about this run's targets and GPUs, that names no test."""
-        machines = [None, *found]
+        machines = [(None, None), *((gpus, gpus.hip_runtime) for gpus in found)]
         return [
             f"{path}: the known failure {glob!r} matches no test"
             for path, entry in self.entries
-            if any(map(entry.names_target, self.versions)) and any(map(entry.covers_gpus, machines))
+            if any(map(entry.names_target, self.versions))
+            and any(entry.covers_gpus(*each) for each in machines)
             for glob in entry.test
             if not any(names_test(glob, test) for test in tests)
         ]

@@ -2,24 +2,26 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from vramlab.axes import Cell, spell
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.gpu.libraries import NOT_FOUND
-from vramlab.results.model import Gpus, Outcome, PlannedGroup
+from vramlab.results.model import Gpus, Outcome, PlannedGroup, RealHip
 from vramlab.results.text import counted
 from vramlab.runner.cases import Group
 from vramlab.runner.plan import matrix as matrices
-from vramlab.runner.plan.discovery import discover_each
+from vramlab.runner.plan.discovery import discover_each, stored
 from vramlab.runner.plan.inherited import ignored_note
 from vramlab.runner.plan.matrix import Machines, Matrix, Point
 from vramlab.runner.plan.settings import Selection, parse_settings, parse_value
 from vramlab.targets import registry
 from vramlab.targets.spec import TargetSpec
+from vramlab.virtual.launch import HipRuntime, check_real_hip
 from vramlab.virtual.machines import Machine
+from vramlab.virtual.real_hip.opening import open_runtime
 
 Mode = Literal["virtual", "hardware"]
 
@@ -30,6 +32,7 @@ class Request:
     mode: Mode | None = None
     targets: list[str] = field(default_factory=list)
     only: Selection = field(default_factory=dict)
+    hip_runtime: str | None = None
 
     @classmethod
     def from_options(
@@ -40,6 +43,7 @@ class Request:
         vendors: list[str] | None,
         targets: list[str] | None,
         only: list[str] | None,
+        hip_runtime: str | None = None,
     ) -> "Request":
         selection = parse_settings("--only", only or [])
         for vendor in (word for words in vendors or [] for word in words.split(",")):
@@ -49,6 +53,9 @@ class Request:
         if hardware and (virtual or "machine" in selection):
             other = "--virtual" if virtual else "--only machine, which names a virtual machine"
             raise UsageError(f"--hardware cannot be combined with {other}")
+        if hip_runtime is not None:
+            _narrow_to_real_hip(selection, hardware)
+            virtual = True
         names = [*(targets or []), *map(str, selection.pop("target", []))]
         mode: Mode | None = "virtual" if virtual or "machine" in selection else None
         return cls(
@@ -56,7 +63,15 @@ class Request:
             "hardware" if hardware else mode,
             list(dict.fromkeys(map(matrices.target_name, names))),
             selection,
+            hip_runtime,
         )
+
+
+def _narrow_to_real_hip(selection: Selection, hardware: bool) -> None:
+    if hardware:
+        raise UsageError("--hardware cannot be combined with --hip-runtime's virtual GPUs")
+    if set(selection.setdefault("vendor", ["rocm"])) != {"rocm"}:
+        raise UsageError("--hip-runtime is for the vendor rocm, not cuda")
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,8 @@ class Placement:
     machine: Machine | None = None
     machine_source: str | None = None
     found: Gpus | None = None
+    hip_runtime: HipRuntime | None = None
+    """To put on `machine`."""
 
     @cached_property
     def group(self) -> Group:
@@ -82,6 +99,10 @@ class Placement:
     def virtual(self) -> bool:
         return self.found is None or self.found.virtual
 
+    @property
+    def real_hip(self) -> RealHip | None:
+        return self.found.hip_runtime if self.found else stored(self.hip_runtime)
+
 
 @dataclass(frozen=True)
 class RunPlan:
@@ -90,6 +111,7 @@ class RunPlan:
     placements: list[Placement]
     found: dict[str, Gpus]
     notes: list[str]
+    hip_runtime: HipRuntime | None = None
 
     def where(self) -> Iterator[str]:
         """For each vendor, a sentence on which GPUs are used."""
@@ -97,7 +119,10 @@ class RunPlan:
             if gpus := self.found.get(vendor):
                 kind = "virtual GPUs, rehearsing hardware" if gpus.virtual else "hardware"
                 names = ", ".join(card.name for card in gpus.testable_cards.values())
-                yield f"{vendor}: {kind} ({names}; {gpus.platform})"
+                under = f", under {gpus.hip_runtime}" if gpus.hip_runtime else ""
+                yield f"{vendor}: {kind} ({names}; {gpus.platform}){under}"
+            elif self.hip_runtime:
+                yield f"{vendor}: virtual GPUs, under {stored(self.hip_runtime)}"
             else:
                 why = "" if self.request.mode else ", because no real one was found"
                 yield f"{vendor}: virtual GPUs{why}"
@@ -105,10 +130,12 @@ class RunPlan:
 
 def make_plan(request: Request) -> RunPlan:
     matrix, machines = matrices.load_matrix(request.matrix), Machines()
-    _check_vendors(request.only, machines)
+    _check_vendors(request, machines)
     points = matrices.narrowed(matrix.points(request.targets), request.only, machines)
     specs = {name: registry.resolve(name) for name in dict.fromkeys(map(_target, points))}
     points, notes = _without_missing_targets(points, specs.values(), request)
+    if request.hip_runtime is not None:
+        points = _on_linux(points, notes)
     found = _find_gpus(points, request, notes)
     if found and "vendor" not in request.only:
         points = [point for point in points if point["vendor"] in found]
@@ -116,15 +143,34 @@ def make_plan(request: Request) -> RunPlan:
     placements = _place(points, specs, found, machines)
     if not placements:
         raise CannotRunError("no cell is left: check --only, and the matrix's exclusions")
-    return RunPlan(request, matrix, placements, found, notes + ignored_note(os.environ))
+    runtime = None
+    if request.hip_runtime is not None:
+        used = {p.machine.name: p.machine for p in placements if p.machine}
+        runtime = open_runtime(request.hip_runtime, used.values())
+        placements = [replace(placement, hip_runtime=runtime) for placement in placements]
+    return RunPlan(request, matrix, placements, found, notes + ignored_note(os.environ), runtime)
+
+
+def _on_linux(points: list[Point], notes: list[str]) -> list[Point]:
+    others = " or ".join(sorted({str(point["platform"]) for point in points} - {"linux"}))
+    kept = [point for point in points if point["platform"] == "linux"]
+    if others:
+        reason = f"--hip-runtime runs HIP for Linux, which does not model {others}"
+        if not kept:
+            raise UsageError(reason)
+        notes.append(f"some cells are left out, because {reason}")
+    return kept
 
 
 def _target(point: Point) -> str:
     return str(point["target"])
 
 
-def _check_vendors(only: Selection, machines: Machines) -> None:
+def _check_vendors(request: Request, machines: Machines) -> None:
+    only = request.only
     for machine in (machines[str(source)] for source in only.get("machine", [])):
+        if request.hip_runtime is not None:
+            check_real_hip(machine, "linux")
         if machine.vendor not in only.get("vendor", [machine.vendor]):
             raise UsageError(
                 f"{machine.name} is a {machine.vendor} machine, not {only['vendor'][0]}"
@@ -210,9 +256,15 @@ def _place(
     return placements
 
 
-def planned_group(group: Group, *, virtual: bool) -> PlannedGroup:
+def planned_group(group: Group, *, virtual: bool, real_hip: RealHip | None = None) -> PlannedGroup:
     cells = [cell.axes() for cell in group.cells]
-    return PlannedGroup(id=group.id, target=group.target, virtual=virtual, cells=cells)
+    return PlannedGroup(
+        id=group.id,
+        target=group.target,
+        virtual=virtual,
+        cells=cells,
+        hip_runtime=real_hip.name if real_hip else "",
+    )
 
 
 def refusal(cell: Cell, gpus: Gpus | None, cannot_run: str | None) -> tuple[Outcome, str] | None:

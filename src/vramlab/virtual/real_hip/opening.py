@@ -1,0 +1,57 @@
+"""From the user's word to a runtime that is known to start."""
+
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from vramlab.errors import CannotRunError, UsageError, refusing
+from vramlab.gpu.hip import spell_version
+from vramlab.virtual import launch
+from vramlab.virtual.machines import Machine
+from vramlab.virtual.real_hip import finding, links
+
+_TRIAL_LIMIT_S = 120
+
+
+def open_runtime(word: str, machines: Iterable[Machine]) -> launch.HipRuntime:
+    """The runtime that `--hip-runtime` names, once it has started on each of `machines`."""
+    if reason := launch.why_unavailable():
+        raise CannotRunError(reason)
+    with refusing("--hip-runtime"):
+        library = finding.find_library(word)
+        prefix = links.make_prefix(library)
+        runtime = launch.HipRuntime(str(library), "", finding.build_of(library), str(prefix))
+        for machine in machines:
+            runtime = dataclasses.replace(runtime, version=_version_on(machine, runtime))
+    return runtime
+
+
+def _version_on(machine: Machine, runtime: launch.HipRuntime) -> str:
+    base = launch.without_masks(os.environ)
+    base.pop("VRAMLAB_CHECK", None)  # the trial is no part of a command that is being checked
+    failure = f"{runtime.path} does not start on the virtual {machine.name}"
+    failure += f" ({machine.architecture})" if machine.architecture else ""
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-S", Path(__file__).with_name("trial.py")],
+            env=launch.environment(machine, base=base, hip_runtime=runtime),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_TRIAL_LIMIT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise CannotRunError(f"{failure}: no answer in {_TRIAL_LIMIT_S} s") from None
+    answer = re.search(r"^vramlab-hip (\w+)$", child.stdout, re.MULTILINE)
+    if answer is None:
+        words = child.stderr.replace(f"{runtime.prefix}/lib/", "").strip().splitlines()[-3:]
+        words += [f"it was ended by signal {-child.returncode}"] if child.returncode < 0 else []
+        raise CannotRunError(f"{failure}: {'; '.join(words) or f'status {child.returncode}'}")
+    if answer[1] == "none":
+        raise UsageError(f"{runtime.path} is not a HIP runtime: it has no hipRuntimeGetVersion")
+    return spell_version(int(answer[1]))
