@@ -4,6 +4,7 @@
 #                       include/vramlab.h
 #                       cuda/                libcuda, libnvidia-ml, libcudart
 #                       rocm/lib/            libamdhip64, libamd_smi
+#                       stand-ins/           librocfft, libroctracer64
 #
 # The build tree has the same layout under lib/.
 cmake_minimum_required(VERSION 3.20)

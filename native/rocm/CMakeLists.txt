@@ -41,3 +41,14 @@ vramlab_version_script(vramlab_hip6 ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 vramlab_place(vramlab_hip6 rocm/lib libamdhip64.so.6)
 
 vramlab_front_end(vramlab_amdsmi rocm/lib libamd_smi.so smi.cpp smi_absent.cpp)
+
+# Each has a folder to itself, so that it can be left out where the machine has the real one.
+function(vramlab_stand_in name file_name)
+  add_library(vramlab_${name} SHARED stand_ins/${name}.cpp)
+  target_link_libraries(vramlab_${name} PRIVATE vramlab_core)
+  vramlab_place(vramlab_${name} stand-ins/${name} ${file_name})
+endfunction()
+
+vramlab_stand_in(rocfft librocfft.so.0)
+vramlab_stand_in(roctracer libroctracer64.so.4)
+vramlab_version_script(vramlab_roctracer ${CMAKE_CURRENT_SOURCE_DIR}/stand_ins/roctracer.map)

@@ -19,6 +19,7 @@ from vramlab.gpu.host import OVERFILL_VARIABLE, PLATFORMS
 from vramlab.gpu.libraries import REAL_HIP_VARIABLE
 from vramlab.gpu.loaded import already_loaded
 from vramlab.sizes import KiB, MiB, TiB, format_size, round_up
+from vramlab.virtual.stand_ins import needed_stand_ins
 
 if TYPE_CHECKING:
     from vramlab.virtual.machines import Machine
@@ -119,6 +120,8 @@ def environment(
     child["LD_PRELOAD"] = _joined(child.get("LD_PRELOAD"), *preload)
     child["LD_LIBRARY_PATH"] = _joined(str(folder), child.get("LD_LIBRARY_PATH"))
     if machine.vendor == "rocm":
+        for stand_in in needed_stand_ins(core_library().parent, child):
+            child["LD_LIBRARY_PATH"] += f":{stand_in.parent}"
         child.update(dict.fromkeys(_ROCM_ROOTS, str(folder.parent)))
     child["VRAMLAB_PLATFORM"] = platform
     child[OVERFILL_VARIABLE] = "1"  # no Windows is behind a virtual card
@@ -177,6 +180,10 @@ def activate(
     # Some clients ask the loader for the bare or an older name, which is a library of its own.
     for alias in library_dir(machine.vendor).glob("*.so*"):
         ctypes.CDLL(str(alias))
+    # The loader read its search path when this process started.
+    for folder in wanted["LD_LIBRARY_PATH"].split(":"):
+        if Path(folder).parent == core_library().with_name("stand-ins"):
+            ctypes.CDLL(str(next(Path(folder).glob("lib*"))))
 
 
 def active() -> ActiveMachine | None:
