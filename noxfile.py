@@ -107,6 +107,27 @@ def torch_cuda12(session: nox.Session) -> None:
 
 
 @nox.session
+def hip(session: nox.Session) -> None:
+    """AMD's own HIP on virtual GPUs: its tests, then the matrix. Arguments go to `vramlab run`.
+
+    `--from SOURCE` chooses the runtime, and `--exec COMMAND...` runs that command instead.
+    """
+    parser = argparse.ArgumentParser(prog="nox -s hip --", add_help=False, allow_abbrev=False)
+    parser.add_argument("--from", dest="source", default="conda")
+    cut = session.posargs.index("--exec") if "--exec" in session.posargs else len(session.posargs)
+    own, arguments = parser.parse_known_args(session.posargs[:cut])
+    tool = ("python", ROOT / "tools" / "real_hip.py", "--from", own.source)
+    session.run(*tool)  # first, so that a mistyped source costs no build
+    install(session, "real-hip")
+    if command := session.posargs[cut + 1 :]:
+        session.run(*tool, *arguments, *command)
+        return
+    if not arguments:
+        session.run(*tool, "pytest", "-n", "auto", "tests/real_hip")
+    session.run(*tool, "vramlab", "run", "--hip-runtime", "{}", *arguments)
+
+
+@nox.session
 def opinfo(session: nox.Session) -> None:
     """Compare every operator of PyTorch's OpInfo on a virtual GPU with the CPU."""
     install(session, "torch")

@@ -1,0 +1,155 @@
+"""Run a command where one of AMD's HIP runtimes can load, fetching the runtime the first time.
+
+    python tools/real_hip.py [--from SOURCE] COMMAND...
+
+VRAMLAB_HIP_RUNTIME gives the command the runtime's path, and so does {} as one of its words.
+Nothing is installed on the system. Delete the runtime's folder to fetch it anew.
+"""
+
+import argparse
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+DEFAULT_SOURCE = "conda=6.3.3"
+DEBIAN_SUITES = ("sid", "experimental")
+DEBIAN = "http://deb.debian.org/debian"
+DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+GLIBC_FILES = "glibc-files"  # in an unpacked root, what the package libc6 brought
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
+    parser.add_argument(
+        "--from",
+        dest="source",
+        type=source_name,
+        default=DEFAULT_SOURCE,
+        help=f"conda=VERSION for conda-forge, or Debian's sid or experimental ({DEFAULT_SOURCE})",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
+    arguments = parser.parse_args()
+    root = fetched(arguments.source)
+    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    words = [str(root) if word == "{}" else word for word in words] or ["echo", str(root)]
+    if not shutil.which(words[0]):
+        stop(f"there is no command {words[0]}")
+    if arguments.source in DEBIAN_SUITES:
+        words = [*with_its_glibc(root), *words]
+    os.execvpe(words[0], words, os.environ | {"VRAMLAB_HIP_RUNTIME": str(root)})
+
+
+def source_name(word: str) -> str:
+    if word == "conda":
+        return DEFAULT_SOURCE
+    if word in DEBIAN_SUITES or re.fullmatch(r"conda=\d+(\.\d+)*", word):
+        return word
+    raise argparse.ArgumentTypeError(f"{word!r} is none of conda=VERSION, sid and experimental")
+
+
+def fetched(source: str) -> Path:
+    """`vramlab doctor` looks in the same place."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    root = cache / "vramlab" / "hip" / source.replace("=", "-")
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with (root.parent / f".{root.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (root / "complete").exists():
+            print(f"fetching HIP from {source} into {root}", file=sys.stderr, flush=True)
+            shutil.rmtree(root, ignore_errors=True)
+            if source in DEBIAN_SUITES:
+                fetch_from_debian(source, root)
+            else:
+                fetch_from_conda_forge(source.removeprefix("conda="), root)
+            (root / "complete").touch()
+    return root
+
+
+def fetch_from_conda_forge(version: str, root: Path) -> None:
+    tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if tool is None:
+        stop("fetching from conda-forge needs micromamba, mamba or conda")
+    channel = ("--override-channels", "-c", "conda-forge")
+    call(tool, "create", "-y", "-q", "-p", root, *channel, f"hip-runtime-amd={version}")
+
+
+def fetch_from_debian(suite: str, root: Path) -> None:
+    """apt is told that nothing is installed, so it fetches all that HIP needs, down to glibc."""
+    if not (shutil.which("apt-get") and DEBIAN_KEYRING.exists()):
+        stop("fetching from Debian needs apt and the package debian-archive-keyring")
+    with tempfile.TemporaryDirectory(prefix=".apt-", dir=root.parent) as folder:
+        state = Path(folder)
+        for name in ("lists", "archives"):
+            (state / name / "partial").mkdir(parents=True)
+        (state / "status").touch()
+        # experimental holds only what differs from sid.
+        entries = (f"deb [signed-by={DEBIAN_KEYRING}] {DEBIAN} {s} main\n" for s in {"sid", suite})
+        (state / "sources.list").write_text("".join(entries))
+        settings = {
+            "Dir::Etc::SourceList": state / "sources.list",
+            "Dir::Etc::SourceParts": "-",
+            "Dir::Etc::Preferences": "-",
+            "Dir::Etc::PreferencesParts": state / "lists" / "partial",
+            "Dir::State": state,
+            "Dir::State::status": state / "status",
+            "Dir::Cache": state,
+            "APT::Default-Release": suite,
+            "APT::Update::Error-Mode": "any",
+        }
+        private = [f"-o{name}={value}" for name, value in settings.items()]
+        call("apt-get", *private, "-qq", "update")
+        # The library's package is named after its major version, and the headers' is not.
+        needs = call("apt-cache", *private, "depends", "libamdhip64-dev")
+        if not (library := re.search(r"Depends: (libamdhip64-\d+)", needs)):
+            stop(f"Debian {suite} has no libamdhip64")
+        only_fetch = ("-qq", "install", "--download-only", "--no-install-recommends")
+        call("apt-get", *private, *only_fetch, library[1], "bubblewrap")
+        for package in (state / "archives").glob("*.deb"):
+            files = call("dpkg-deb", "--vextract", package, root)
+            if package.name.startswith("libc6_"):
+                (root / GLIBC_FILES).write_text(files)
+
+
+def with_its_glibc(root: Path) -> list[str]:
+    """The start of a command that sees the root's glibc in place of the system's.
+
+    A glibc cannot be put on the loader's path, since the loader is a part of it.
+    """
+    files = [Path(line) for line in (root / GLIBC_FILES).read_text().splitlines()]
+    libraries = [file for file in files if file.match("usr/lib/*-linux-gnu/*.so*")]
+    [loader] = [root / file for file in libraries if file.name.startswith("ld-")]
+    words = [loader, "--library-path", loader.parent, root / "usr/bin/bwrap"]
+    words += ["--unshare-user", "--die-with-parent", "--dev-bind", "/", "/"]
+    for file in libraries:
+        for own in {("/" / file).resolve(), ("/" / file.relative_to("usr")).resolve()}:
+            words += ["--ro-bind", root / file, own] if own.is_file() else []
+    return [*map(str, words), "--"]
+
+
+def call(*words: str | Path) -> str:
+    done = subprocess.run(
+        words,
+        env=os.environ | {"LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        stop(f"{words[0]} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def stop(reason: str) -> NoReturn:
+    print(f"real_hip.py: {reason}", file=sys.stderr)
+    sys.exit(3)
+
+
+if __name__ == "__main__":
+    main()
