@@ -119,6 +119,7 @@ def hip(session: nox.Session) -> None:
     tool = ("python", ROOT / "tools" / "real_hip.py", "--from", own.source)
     session.run(*tool)  # first, so that a mistyped source costs no build
     install(session, "real-hip")
+    session.env["VRAMLAB_HIP_INCLUDE"] = hip_headers(session)  # for the packs' C programs
     if command := session.posargs[cut + 1 :]:
         session.run(*tool, *arguments, *command)
         return

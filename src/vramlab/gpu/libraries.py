@@ -42,6 +42,11 @@ def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
                     yield str(folder / name)
 
 
+def hip_folders() -> list[Path]:
+    """Where `candidates` looks on Linux, apart from the system's own search."""
+    return _torch_library_folders() + _install_folders("rocm", windows=False)
+
+
 def _package_folders(name: str) -> list[Path]:
     spec = importlib.util.find_spec(name)
     return [Path(root) for root in (spec and spec.submodule_search_locations) or ()]

@@ -7,6 +7,7 @@ from typing import Literal
 from vramlab.repro.record import Step
 from vramlab.results.model import Case, Run
 from vramlab.targets.spec import TargetSpec
+from vramlab.virtual.launch import HipRuntime
 from vramlab.virtual.machines import Machine
 
 ADAPTER_FOLDER = "adapter"
@@ -37,6 +38,8 @@ class Evidence:
     rule: str
     expected: str
     observed: str
+    hip_runtime: HipRuntime | None = None
+    """This machine's copy of the case's real runtime."""
     spec: TargetSpec | None = None
     """None where the target cannot be found here."""
     packages: dict[str, str] = field(default_factory=dict)
@@ -66,6 +69,12 @@ class Evidence:
     rerun: Proof | None = None
     """Where there is no script, the case itself is run again."""
     not_run_because: str = ""
+
+    @property
+    def has_vendors_driver(self) -> bool:
+        """Whether the vendor's own code answered the calls, with no defect of ours beneath it."""
+        has_defects = bool(self.machine and self.machine.defects)
+        return not self.case.virtual or (bool(self.hip_runtime) and not has_defects)
 
     @property
     def proof(self) -> Proof | None:

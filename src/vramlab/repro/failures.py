@@ -9,7 +9,7 @@ from vramlab.errors import UsageError
 from vramlab.harness.lab import RACE_RULE
 from vramlab.repro import record
 from vramlab.results.model import Case, Run
-from vramlab.results.text import printable
+from vramlab.results.text import printable, under
 from vramlab.runner.cases import matches, names_test
 from vramlab.steps.declaration import Trait
 from vramlab.targets import registry
@@ -26,7 +26,8 @@ class FailureGroup:
     @property
     def folder_name(self) -> str:
         """Safe on any file system, and free of a library's path."""
-        target, vendor, *_ = key = _key(self.cases[0])
+        key = _key(self.cases[0])
+        target, vendor = self.cases[0].target, self.cases[0].cell.get("vendor")
         test = self.cases[0].test.partition("[")[0].rpartition("::")[2].removeprefix("test_")
         name = re.sub(
             r"[^a-z0-9]+", "-", f"{registry.without_path(target)} {vendor} {test}".lower()
@@ -58,7 +59,9 @@ def find_failure(run: Run, wanted: str) -> FailureGroup:
     if len(failures) == 1:
         return failures[0]
     if failures:
-        raise UsageError(f"{wanted!r} matches different failures; name one:{_listed(failures)}")
+        runtimes = {failure.cases[0].hip_runtime for failure in failures}
+        choice = "name one" + (", and its runtime with --hip-runtime" if len(runtimes) > 1 else "")
+        raise UsageError(f"{wanted!r} matches different failures; {choice}:{_listed(failures)}")
     if named:
         outcomes = ", ".join(sorted({case.outcome for case in named}))
         raise UsageError(f"{wanted!r} did not fail in this run ({outcomes})")
@@ -76,19 +79,21 @@ def _is_named(case: Case, wanted: str) -> bool:
 
 
 def _listed(failures: list[FailureGroup]) -> str:
-    ids = [printable(failure.cases[0].id) for failure in failures[:_CHOICES_SHOWN]]
+    firsts = [failure.cases[0] for failure in failures[:_CHOICES_SHOWN]]
+    ids = [printable(case.id + under(case.hip_runtime)) for case in firsts]
     if len(failures) > len(ids):
         ids.append(f"and {len(failures) - len(ids)} more")
     return "".join(f"\n  {line}" for line in ids)
 
 
-def _key(case: Case) -> tuple[str, str, bool, str]:
+def _key(case: Case) -> tuple[str | bool, ...]:
     rule = broken_rule(case)
     if case.known_failure:
         rule = case.known_failure.reason
     elif "rule" not in case.details:  # all crashes read alike
         rule = f"{case.test.partition('[')[0]}: {rule.partition(':')[0]}"
-    return case.target, str(case.cell.get("vendor")), case.virtual, re.sub(r"\d+", "N", rule)
+    key = case.target, str(case.cell.get("vendor")), case.virtual, re.sub(r"\d+", "N", rule)
+    return (*key, case.hip_runtime) if case.hip_runtime else key
 
 
 def _grouped(cases: list[Case]) -> list[FailureGroup]:

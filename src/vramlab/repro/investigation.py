@@ -46,7 +46,13 @@ class Options:
         return [flag for flag, is_given in flags.items() if is_given]
 
 
-def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Options) -> Evidence:
+def investigate(
+    run: Run,
+    failure: FailureGroup,
+    redact: Redactor,
+    options: Options,
+    hip_runtime: launch.HipRuntime | None = None,
+) -> Evidence:
     """If one case of the failure yields no script that fails, another may."""
     first = None
     # Each further death would cost a rerun, and a hang its whole time limit.
@@ -58,6 +64,7 @@ def investigate(run: Run, failure: FailureGroup, redact: Redactor, options: Opti
             rule=broken_rule(case),
             expected=str(case.details.get("expected", "")),
             observed=str(case.details.get("observed", "")),
+            hip_runtime=hip_runtime,
         )
         with contextlib.suppress(UsageError):
             evidence.spec = registry.resolve(case.target)
@@ -133,8 +140,11 @@ class _Investigation:
         if lack := self._spec.missing() or self._spec.cannot_run(self._cell.vendor):
             raise CannotRunError(lack)
         machine, is_found = self._evidence.machine, self._cell.machine is None
-        if machine and not (is_found and launch.active()):
-            bench = benches.virtual_bench(machine, self._cell, self._spec, exact=not is_found)
+        active, runtime = launch.active(), self._evidence.hip_runtime
+        if machine and not (is_found and active and active.hip_runtime == runtime):
+            bench = benches.virtual_bench(
+                machine, self._cell, self._spec, exact=not is_found, hip_runtime=runtime
+            )
             return contextlib.closing(bench)
         if not is_found:
             raise CannotRunError(f"the run does not describe its machine {self._cell.machine}")
@@ -155,8 +165,9 @@ class _Investigation:
             yield it
 
     def _twin(self, bench: Bench) -> Bench | None:
-        machine = benches.sound_twin(self._cell, self._evidence.machine)
-        if bench.conditions.exact and self._evidence.machine and not self._evidence.machine.defects:
+        own = self._evidence.machine
+        machine = benches.sound_twin(self._cell, own)
+        if bench.conditions.exact and own and not (own.defects or self._evidence.hip_runtime):
             return bench
         try:
             return benches.virtual_bench(machine, self._cell, self._spec)
@@ -248,7 +259,9 @@ class _Investigation:
         environment = dict(bench.environment)
         if library := self._spec.library:
             environment[LIBRARY_VARIABLE] = library
-        if bench.library_path and not self._case.virtual:
+        if bench.library_path and self._evidence.hip_runtime:
+            environment["HIP_LIBRARY"] = bench.library_path
+        elif bench.library_path and not self._case.virtual:
             environment.setdefault("HIP_LIBRARY", bench.library_path)
         return environment
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from vramlab.results.findings import failure_kind, grouped, ran_on
 from vramlab.results.model import BROKEN, SKIPPED, Case, Run
-from vramlab.results.text import counted, printable
+from vramlab.results.text import counted, printable, under
 from vramlab.sizes import MiB, format_size, parse_size
 
 FORMAT = 1
@@ -25,6 +25,7 @@ _HEADINGS: dict[Change, str] = {
     "vanished": "Only in the old run",
 }
 _ROWS_SHOWN = 20
+_TESTS_SHOWN = 8
 # A series has to move by more than both. A process's resident memory is never the same twice.
 _NOISE_SHARE = 0.02
 _NOISE_BYTES = 4 * MiB
@@ -39,6 +40,8 @@ class CaseChange:
     old: str | None
     new: str | None
     message: str
+    reason: str = ""
+    """That of the known failure which the case is, or else was."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,8 @@ class RunComparison:
 
 def compare_runs(old: Run, new: Run) -> RunComparison:
     """Cases are matched by id, so a virtual run can be held against one on hardware."""
-    before, after = _by_id(old), _by_id(new)
+    by_runtime = _mixes_runtimes(old) or _mixes_runtimes(new)
+    before, after = _by_id(old, by_runtime), _by_id(new, by_runtime)
     pairs = [(before.get(key), after.get(key)) for key in sorted(before.keys() | after.keys())]
     ran_in_both = [(a, b) for a, b in pairs if a and b and not {a.outcome, b.outcome} & {*SKIPPED}]
     return RunComparison(
@@ -127,9 +131,19 @@ def differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) ->
     return [Difference(n, old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)]
 
 
-def _by_id(run: Run) -> dict[str, Case]:
+def _mixes_runtimes(run: Run) -> bool:
+    """Then a case is compared only with one on the same runtime."""
+    rocm = (case for case in run.cases if case.cell.get("vendor") == "rocm")
+    return len({case.hip_runtime for case in rocm}) > 1
+
+
+def _by_id(run: Run, by_runtime: bool) -> dict[str, Case]:
     """A merged run may hold a case twice. Its worst outcome stands."""
     cases = sorted(run.cases, key=lambda c: (c.outcome in BROKEN, c.outcome not in SKIPPED))
+    if by_runtime:
+        cases = [
+            case.model_copy(update={"id": case.id + under(case.hip_runtime)}) for case in cases
+        ]
     return {case.id: case for case in cases}
 
 
@@ -144,7 +158,8 @@ def _case_change(old: Case | None, new: Case | None) -> CaseChange | None:
     message = old.message if old and change == "fixed" else either.message
     first_line = message.partition("\n")[0]
     before, after = (case.outcome if case else None for case in (old, new))
-    return CaseChange(either.id, change, before, after, first_line)
+    known = either.known_failure or (old.known_failure if old and change == "fixed" else None)
+    return CaseChange(either.id, change, before, after, first_line, known.reason if known else "")
 
 
 def _classify(old: Case | None, new: Case | None) -> Change | None:
@@ -213,13 +228,15 @@ def _facts(run: Run) -> dict[str, str | None]:
     facts |= {f"package {name}": version for name, version in environment.packages.items()}
     facts |= {"Python": environment.python, "system": environment.system}
     facts |= {"matrix": run.plan.matrix, "depth": run.plan.depth, "seed": str(run.seed)}
+    runtimes = {str(gpus.hip_runtime) for gpus in environment.gpus if gpus.hip_runtime}
+    facts["real runtime on virtual GPUs"] = ", ".join(sorted(runtimes)) or None
     for gpus in environment.gpus:
         name = f"virtual {gpus.machine}" if gpus.virtual else f"{gpus.vendor} hardware"
         cards = [f"{card.name} ({format_size(card.total_bytes)})" for card in gpus.cards]
         if cards and not gpus.virtual:
             facts |= {f"{name}, cards": ", ".join(cards), f"{name}, platform": gpus.platform}
             facts[f"{name}, library"] = gpus.driver_path
-        if cards:
+        if cards and not (gpus.hip_runtime and _mixes_runtimes(run)):
             facts[f"{name}, driver"] = " / ".join(
                 filter(None, (gpus.driver_version, gpus.smi_driver_version))
             )
@@ -234,14 +251,17 @@ def _summary(title: str, side: Side) -> str:
 
 
 def _case_rows(cases: list[CaseChange]) -> list[list[str]]:
-    """The cells of one test that changed in one way share a row."""
+    """The cases of one known cause, or one test's cells, share a row if they changed in one way."""
     rows = []
-    for group in grouped(cases, lambda case: (without_cell(case.id), case.old, case.new)).values():
-        first, heading = group[0], _first_of(group)
-        outcomes = " -> ".join(filter(None, (first.old, first.new)))
-        rows.append(
-            [heading, f"  {outcomes}: {first.message}" if first.message else f"  {outcomes}"]
-        )
+    for group in grouped(cases, lambda c: (c.reason or without_cell(c.id), c.old, c.new)).values():
+        first, *others = grouped(group, lambda case: without_cell(case.id)).values()
+        outcomes = " -> ".join(filter(None, (first[0].old, first[0].new)))
+        row = [_first_of(first), "  " + ": ".join(filter(None, (outcomes, first[0].message)))]
+        row += [f"  known: {first[0].reason}"] if first[0].reason else []
+        row += [f"  also {_first_of(alike)}" for alike in others[:_TESTS_SHOWN]]
+        if more := others[_TESTS_SHOWN:]:
+            row.append(f"  and {counted(len(more), 'more test')}; --json lists them all")
+        rows.append(row)
     return rows
 
 

@@ -58,7 +58,7 @@ def _area(case: Case) -> str:
 
 def _target_rows(run: MergedRun, areas: list[str]) -> Iterator[list[str]]:
     for target, cases in grouped(run.cases, lambda case: case.target).items():
-        for virtual, own in grouped(cases, lambda case: case.virtual).items():
+        for kind, own in grouped(cases, lambda case: case.gpu_kind).items():
             ran = [case for case in own if case.outcome not in SKIPPED]
             names = {case.source for case in ran or own}
             versions = target_versions((s for s in run.sources if s.name in names), target)
@@ -67,7 +67,7 @@ def _target_rows(run: MergedRun, areas: list[str]) -> Iterator[list[str]]:
             yield [
                 code(target),
                 text(", ".join(versions)),
-                text(f"{gpu_kind(virtual)}: {vendors or 'not run'}"),
+                text(f"{gpu_kind(*kind)}: {vendors or 'not run'}"),
                 *(_box(by_area.get(area, [])) for area in areas),
             ]
 
@@ -88,12 +88,14 @@ def _broken_row(cases: list[Case], run: MergedRun) -> list[str]:
         cause += f" <{link}>" if link and not {*"<> \n\t"} & {*link} else ""
     else:
         cause = "**Unexplained:** " + text(first.message.partition("\n")[0][:200])
+    runtimes = {case.hip_runtime for case in cases}
     tried = [
         case
         for case in run.cases
         if case.target == first.target
         and case.outcome not in SKIPPED
         and promise_of(case) in promises
+        and case.hip_runtime in runtimes
     ]
     return [code(first.target), tests, text(f"{ran_on(cases)}: {_where(cases, tried)}"), cause]
 

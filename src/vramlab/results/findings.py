@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from vramlab.results.model import Case, CellValues, Gap, MergedRun, Outcome, PlannedGroup
-from vramlab.results.text import cell_words, counted, gpu_kind
+from vramlab.results.text import cell_words, counted, gpu_kind, under
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -50,7 +50,7 @@ def verdict(run: MergedRun) -> str:
 
 
 def ran_on(items: Iterable[Case | PlannedGroup]) -> str:
-    return " and ".join(sorted({gpu_kind(item.virtual) for item in items})) or "nothing"
+    return " and ".join(sorted({gpu_kind(*item.gpu_kind) for item in items})) or "nothing"
 
 
 def cell_text(cell: CellValues) -> str:
@@ -58,7 +58,8 @@ def cell_text(cell: CellValues) -> str:
 
 
 def place(item: Case | Gap) -> str:
-    return f"{'virtual' if item.virtual else 'hardware'}: {cell_text(item.cell)}"
+    kind = "virtual" if item.virtual else "hardware"
+    return f"{kind}{under(item.hip_runtime)}: {cell_text(item.cell)}"
 
 
 def extent(gap: Gap) -> str:
@@ -74,7 +75,10 @@ def gap_rows(gaps: Iterable[Gap]) -> list[tuple[str, str, str]]:
 
 
 def disagreement_lines(run: MergedRun) -> list[str]:
-    return [f"{p.id}: virtual {p.virtual}, hardware {p.hardware}" for p in run.disagreements]
+    return [
+        f"{p.id}: virtual {p.virtual}{under(p.hip_runtime)}, hardware {p.hardware}"
+        for p in run.disagreements
+    ]
 
 
 def web_link(case: Case) -> str:

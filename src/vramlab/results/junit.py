@@ -4,13 +4,17 @@ from xml.etree import ElementTree
 
 from vramlab.results.findings import grouped
 from vramlab.results.model import SKIPPED, UNEXPECTED, Case, Run
-from vramlab.results.text import spelled_out
+from vramlab.results.text import gpu_kind, spelled_out
 
 
 def junit_xml(run: Run) -> bytes:
     root = ElementTree.Element("testsuites", name="vramlab")
     for target, cases in grouped(run.cases, lambda case: case.target).items():
         suite = _child(root, "testsuite", name=target)
+        if runtimes := sorted({case.hip_runtime for case in cases} - {""}):
+            properties = _child(suite, "properties")
+            for runtime in runtimes:
+                _child(properties, "property", name="ran_on", value=gpu_kind(True, runtime))
         for case in cases:
             _add_case(suite, case)
     # A reader of this file alone must not take such a run for a green one.
@@ -27,10 +31,13 @@ def junit_xml(run: Run) -> bytes:
 
 
 def _add_case(suite: ElementTree.Element, case: Case) -> None:
+    kind = "virtual" if case.virtual else "hardware"
+    if case.hip_runtime:  # readers take a dot for the start of a class's name
+        kind += f"-under-real-hip-{case.hip_runtime.replace('.', '_')}"
     element = _child(
         suite,
         "testcase",
-        classname=f"{case.target}.{'virtual' if case.virtual else 'hardware'}",
+        classname=f"{case.target}.{kind}",
         name=case.id,
         time=f"{case.duration_s:.3f}",
     )

@@ -13,6 +13,7 @@ from vramlab.results.model import (
     Disagreement,
     Environment,
     Gap,
+    GpuKind,
     Gpus,
     MergedRun,
     Plan,
@@ -23,7 +24,7 @@ from vramlab.results.model import (
 from vramlab.results.text import counted
 
 _VALUES_BY_WORD = {spell(value): value for axis in AXES.values() for value in axis.values}
-_GroupKey = tuple[str, bool]
+_GroupKey = tuple[str, GpuKind]
 
 
 def merge(runs: Mapping[str, Run], unreadable: Iterable[str] = ()) -> MergedRun:
@@ -33,8 +34,8 @@ def merge(runs: Mapping[str, Run], unreadable: Iterable[str] = ()) -> MergedRun:
     planned = grouped((g for run in runs.values() for g in run.plan.groups), _key)
     cases, conflicts = _worst_of_each(runs)
     order = {key: place for place, key in enumerate(planned)}
-    cases.sort(key=lambda case: (order.get((case.group, case.virtual), len(order)), case.id))
-    by_group = grouped(cases, lambda case: (case.group, case.virtual))
+    cases.sort(key=lambda case: (order.get((case.group, case.gpu_kind), len(order)), case.id))
+    by_group = grouped(cases, lambda case: (case.group, case.gpu_kind))
 
     groups: list[PlannedGroup] = []
     missing: list[Gap] = []
@@ -68,7 +69,7 @@ def merge(runs: Mapping[str, Run], unreadable: Iterable[str] = ()) -> MergedRun:
 
 
 def _key(group: PlannedGroup) -> _GroupKey:
-    return group.id, group.virtual
+    return group.id, group.gpu_kind
 
 
 def _is_only_a_plan(run: Run) -> bool:
@@ -91,7 +92,9 @@ def _drop_delegated_cells(runs: Mapping[str, Run]) -> dict[str, Run]:
     for name, run in runs.items():
         left = beyond[name] & within_reach
         groups = [group for group in run.plan.groups if _key(group) not in left]
-        cases = [c for c in run.cases if c.outcome != "not-run" or (c.group, c.virtual) not in left]
+        cases = [
+            c for c in run.cases if c.outcome != "not-run" or (c.group, c.gpu_kind) not in left
+        ]
         plan = run.plan.model_copy(update={"groups": groups})
         kept[name] = run.model_copy(update={"plan": plan, "cases": cases})
     return kept
@@ -99,7 +102,7 @@ def _drop_delegated_cells(runs: Mapping[str, Run]) -> dict[str, Run]:
 
 def _is_beyond(group: PlannedGroup, machines: list[Gpus]) -> bool:
     cell = group.cells[0] if group.cells else {}
-    own = [g for g in machines if (g.vendor, g.virtual) == (cell.get("vendor"), group.virtual)]
+    own = [g for g in machines if (g.vendor, g.gpu_kind) == (cell.get("vendor"), group.gpu_kind)]
     devices = cell.get("devices", 1)
     if "machine" in cell or not own or not isinstance(devices, int):
         return False
@@ -114,7 +117,7 @@ def _worst_of_each(runs: Mapping[str, Run]) -> tuple[list[Case], int]:
         for name, run in runs.items()
         for case in run.cases
     )
-    repeats = grouped(named, lambda case: (case.id, case.virtual)).values()
+    repeats = grouped(named, lambda case: (case.id, case.gpu_kind)).values()
     conflicts = sum(len({c.outcome for c in same} - {*SKIPPED}) > 1 for same in repeats)
     return [min(same, key=lambda c: WORST_FIRST.index(c.outcome)) for same in repeats], conflicts
 
@@ -138,7 +141,7 @@ def _missing_cases(group: PlannedGroup, cases: list[Case]) -> Iterator[Gap]:
         cell = environment_of(group.cells[0]) if group.cells else {}
         for axis, _, word in (setting.partition("=") for setting in settings.split(",")[1:]):
             cell[axis] = _VALUES_BY_WORD.get(word, word)
-        yield Gap(target=group.target, virtual=group.virtual, cell=cell, case_ids=ids)
+        yield _gap(group, cell, ids)
 
 
 def _uncollected_cells(copies: list[PlannedGroup]) -> Iterator[Gap]:
@@ -149,29 +152,31 @@ def _uncollected_cells(copies: list[PlannedGroup]) -> Iterator[Gap]:
     }
     cells = [cell for cell in group.cells if _cell_key(cell) not in reached]
     for cell in cells if reached else map(environment_of, cells[:1]):
-        yield Gap(target=group.target, virtual=group.virtual, cell=cell)
+        yield _gap(group, cell, None)
 
 
 def _not_run(group: PlannedGroup, cases: list[Case]) -> Iterator[Gap]:
     if cases and all(case.outcome == "not-run" for case in cases):
-        yield Gap(
-            target=group.target,
-            virtual=group.virtual,
-            cell=environment_of(cases[0].cell),
-            case_ids=[case.id for case in cases],
-            reason=cases[0].message,
-        )
+        case_ids = [case.id for case in cases]
+        yield _gap(group, environment_of(cases[0].cell), case_ids, cases[0].message)
+
+
+def _gap(group: PlannedGroup, cell: CellValues, ids: list[str] | None, reason: str = "") -> Gap:
+    where = group.model_dump(include={"target", "virtual", "hip_runtime"})
+    return Gap(**where, cell=cell, case_ids=ids, reason=reason)
 
 
 def _disagreements(cases: list[Case]) -> list[Disagreement]:
     ran = [case for case in cases if case.outcome not in SKIPPED]
-    virtual = {case.id: case.outcome for case in ran if case.virtual}
+    twins = grouped((case for case in ran if case.virtual), lambda case: case.id)
     return [
-        Disagreement(id=case.id, virtual=twin, hardware=case.outcome)
+        Disagreement(
+            id=case.id, virtual=twin.outcome, hardware=case.outcome, hip_runtime=twin.hip_runtime
+        )
         for case in ran
         if not case.virtual
-        and (twin := virtual.get(case.id))
-        and (twin in BROKEN) != (case.outcome in BROKEN)
+        for twin in twins.get(case.id, [])
+        if (twin.outcome in BROKEN) != (case.outcome in BROKEN)
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pydantic
 
@@ -10,6 +10,7 @@ FORMAT = 1
 
 Outcome = Literal["passed", "failed", "known-failure", "unexpected-pass", "unsupported", "not-run"]
 CellValues = dict[str, bool | int | str]
+GpuKind = tuple[bool, str]  # `virtual` and `hip_runtime`: results of two kinds are never merged
 
 # In place of a test, for a failure of the process before its first case or after its last.
 START_UP = "start-up"
@@ -33,7 +34,17 @@ class Explanation(_Stored):
     link: str | None = None
 
 
-class Case(_Stored):
+class _OnGpus(_Stored):
+    if TYPE_CHECKING:  # each class declares them itself, in its own order
+        virtual: bool
+        hip_runtime: str = ""
+
+    @property
+    def gpu_kind(self) -> GpuKind:
+        return self.virtual, self.hip_runtime
+
+
+class Case(_OnGpus):
     id: str
     test: str
     target: str
@@ -51,14 +62,14 @@ class Case(_Stored):
     source: str = ""
     """In a merged run, the name of the run that this came from."""
     hip_runtime: str = ""
-    """The `RealHip.name` of the runtime above the virtual GPUs, unless it was virtual too."""
+    """The `RealHip.name` of the runtime on the virtual GPUs, unless that was virtual too."""
 
     @property
     def lacks_dependency(self) -> bool:
         return self.outcome == "not-run" and bool(self.details.get("missing_dependency"))
 
 
-class PlannedGroup(_Stored):
+class PlannedGroup(_OnGpus):
     """One target in the cells that share a process."""
 
     id: str
@@ -136,6 +147,10 @@ class Gpus(_Stored):
     hip_runtime: RealHip | None = None
 
     @property
+    def gpu_kind(self) -> GpuKind:
+        return self.virtual, self.hip_runtime.name if self.hip_runtime else ""
+
+    @property
     def testable_cards(self) -> dict[int, Card]:
         """Cards by device number. An integrated GPU counts only where there is no other kind."""
         cards = dict(enumerate(self.cards))
@@ -185,7 +200,7 @@ class SourceRun(_Stored):
     environment: Environment
 
 
-class Gap(_Stored):
+class Gap(_OnGpus):
     """What was planned for one target in one cell, and was not run."""
 
     target: str
@@ -203,6 +218,7 @@ class Disagreement(_Stored):
     id: str
     virtual: Outcome
     hardware: Outcome
+    hip_runtime: str = ""
 
 
 class MergedRun(Run):

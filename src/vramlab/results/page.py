@@ -17,9 +17,9 @@ import jinja2
 from vramlab.axes import environment_of
 from vramlab.results.findings import cell_text, findings, gap_rows, ran_on, verdict, web_link
 from vramlab.results.merge import target_versions
-from vramlab.results.model import UNEXPECTED, Case, CellValues, MergedRun, SourceRun
+from vramlab.results.model import UNEXPECTED, Case, CellValues, Gap, MergedRun, SourceRun
 from vramlab.results.store import RENDERING_MARK
-from vramlab.results.text import GRID_AXES, SHOWN_AXES, cell_words, counted, spelled_out
+from vramlab.results.text import GRID_AXES, SHOWN_AXES, cell_words, counted, spelled_out, under
 from vramlab.virtual import DEFAULT_MACHINES
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -48,6 +48,7 @@ def page_html(run: MergedRun) -> str:
         missing=gap_rows(run.missing),
         not_run=gap_rows(run.not_run),
         counted=counted,
+        under=under,
         gpus_of=_gpus_of,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -60,7 +61,8 @@ def _gpus_of(source: SourceRun) -> list[str]:
     names = []
     for gpus in source.environment.gpus:
         if gpus.virtual:
-            names.append(f"virtual {gpus.machine or gpus.vendor}")
+            runtime = f" under {gpus.hip_runtime}" if gpus.hip_runtime else ""
+            names.append(f"virtual {gpus.machine or gpus.vendor}{runtime}")
         else:
             cards = ", ".join(card.name for card in gpus.cards)
             names.append(f"{cards} ({gpus.platform}, driver {gpus.driver_version})")
@@ -73,7 +75,7 @@ class _PageData:
     def __init__(self, run: MergedRun) -> None:
         self._run = run
         self._texts: dict[str, int] = {"": 0}
-        self._cells: dict[tuple[tuple[str, Any], ...], int] = {}
+        self._cells: dict[tuple[tuple[tuple[str, Any], ...], str], int] = {}
         self._traceback_room = _TRACEBACK_BUDGET_CHARACTERS
         self._disputed = {pair.id for pair in run.disagreements}
         found = findings(run.cases, *UNEXPECTED, "known-failure")
@@ -87,7 +89,7 @@ class _PageData:
             "axes": SHOWN_AXES,
             "rows": rows,
             "texts": [_shown(text) for text in self._texts],
-            "cells": [_cell(dict(cell)) for cell in self._cells],
+            "cells": [_cell(dict(cell), hip_runtime) for cell, hip_runtime in self._cells],
             "targets": [
                 [spelled_out(name), ", ".join(target_versions(self._run.sources, name))]
                 for name in targets
@@ -97,8 +99,9 @@ class _PageData:
     def _text(self, text: str) -> int:
         return self._texts.setdefault(text, len(self._texts))
 
-    def _cell(self, cell: CellValues) -> int:
-        return self._cells.setdefault(tuple(cell.items()), len(self._cells))
+    def _cell(self, item: Case | Gap) -> int:
+        key = tuple(item.cell.items()), item.hip_runtime
+        return self._cells.setdefault(key, len(self._cells))
 
     def _row(self, case: Case) -> list[Any]:
         """data.js reads these by position."""
@@ -106,7 +109,7 @@ class _PageData:
         rerun = case.rerun if is_finding else case.rerun.replace(case.test, _TEST_PLACEHOLDER)
         texts = [case.outcome, case.target, case.test, case.id.removeprefix(case.test)]
         texts += [case.rule, case.message, rerun, case.source]
-        row = [self._cell(case.cell), int(case.virtual), *map(self._text, texts)]
+        row = [self._cell(case), int(case.virtual), *map(self._text, texts)]
         extra = self._extra(case)
         return [*row, round(case.duration_s, 3), *([extra] if extra else [])]
 
@@ -138,7 +141,7 @@ class _PageData:
                 test = case_id.rpartition(f"@{gap.target},")[0]
                 texts = ["missing", gap.target, test, case_id.removeprefix(test)]
                 texts += ["", "Planned, and no result came.", "", ""]
-                yield [self._cell(gap.cell), int(gap.virtual), *map(self._text, texts), 0]
+                yield [self._cell(gap), int(gap.virtual), *map(self._text, texts), 0]
 
 
 def _shown(text: str) -> str:
@@ -147,17 +150,20 @@ def _shown(text: str) -> str:
     return _TEST_PLACEHOLDER.join(map(spelled_out, parts))
 
 
-def _cell(cell: CellValues) -> dict[str, Any]:
-    """A hardware cell shares its row with the vendor's default virtual machine."""
+def _cell(cell: CellValues, hip_runtime: str) -> dict[str, Any]:
+    """A hardware cell shares a row with the default virtual machine; a real HIP has its own."""
     vendor = str(cell.get("vendor", ""))
     is_default = cell.get("machine") == DEFAULT_MACHINES.get(vendor)
     twin = {axis: value for axis, value in cell.items() if axis != "machine" or not is_default}
     environment = environment_of(twin)
+    row = cell_text({axis: environment[axis] for axis in GRID_AXES if axis in environment})
+    runtime = spelled_out(under(hip_runtime))
     return {
-        "label": spelled_out(cell_text(cell)),
+        "label": spelled_out(cell_text(cell)) + runtime,
+        "runtime": runtime,
         "words": cell_words(cell),
         "vendor": vendor,
-        "row": cell_text({axis: environment[axis] for axis in GRID_AXES if axis in environment}),
+        "row": row + runtime,
         "within": cell_text({a: value for a, value in twin.items() if a not in environment}),
         "order": [str(environment.get(axis, "")) for axis in GRID_AXES],
     }

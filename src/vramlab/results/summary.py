@@ -6,7 +6,7 @@ from vramlab.results.findings import findings, gap_rows, grouped, place, ran_on,
 from vramlab.results.markdown import block, code, table, text
 from vramlab.results.model import UNEXPECTED, WORST_FIRST, Case, MergedRun, tally
 from vramlab.results.store import PAGE, RENDERING_MARK
-from vramlab.results.text import counted, gpu_kind, spelled_out
+from vramlab.results.text import counted, gpu_kind, spelled_out, under
 from vramlab.sizes import KiB
 
 # GitHub drops a step's summary that is over 1 MiB, and the job does not fail to say so.
@@ -40,7 +40,10 @@ def _parts(run: MergedRun) -> Iterator[str]:
     yield from _section("Targets", ["Target", "Ran on", *WORST_FIRST], _target_rows(run))
     missing = (row[:2] for row in gap_rows(run.missing))
     yield from _section("Missing: planned, and no result came", ["Cell", "Targets"], missing)
-    disagreements = ((pair.id, pair.virtual, pair.hardware) for pair in run.disagreements)
+    disagreements = (
+        (pair.id, pair.virtual + under(pair.hip_runtime), pair.hardware)
+        for pair in run.disagreements
+    )
     heading = "Hardware and virtual GPUs disagree"
     yield from _section(heading, ["Case", "Virtual", "Hardware"], disagreements)
     yield from _findings("Failures", findings(run.cases, *UNEXPECTED))
@@ -51,9 +54,9 @@ def _parts(run: MergedRun) -> Iterator[str]:
 
 def _target_rows(run: MergedRun) -> Iterator[list[str]]:
     for target, cases in grouped(run.cases, lambda case: case.target).items():
-        for virtual, own in grouped(cases, lambda case: case.virtual).items():
+        for kind, own in grouped(cases, lambda case: case.gpu_kind).items():
             counts = tally(own)
-            yield [target, gpu_kind(virtual), *(str(counts[o] or "") for o in WORST_FIRST)]
+            yield [target, gpu_kind(*kind), *(str(counts[o] or "") for o in WORST_FIRST)]
 
 
 def _section(heading: str, columns: list[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:

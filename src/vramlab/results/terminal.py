@@ -20,7 +20,7 @@ from vramlab.results.model import (
     Run,
     tally,
 )
-from vramlab.results.text import GRID_AXES, counted, printable
+from vramlab.results.text import GRID_AXES, counted, printable, under
 from vramlab.sizes import format_size
 
 _LOOKS: dict[Outcome, tuple[str, str]] = {
@@ -84,7 +84,7 @@ def print_run(console: Console, run: Run, program: str = "vramlab") -> None:
 def _machine_title(group: PlannedGroup) -> str:
     cell = group.cells[0]
     where = f"virtual {cell.get('machine', 'GPUs')}" if group.virtual else "hardware"
-    return printable(f"{cell['vendor']}, {where}")
+    return printable(f"{cell['vendor']}, {where}{under(group.hip_runtime)}")
 
 
 def _column_title(group: PlannedGroup) -> str:

@@ -32,8 +32,13 @@ def on_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def gpu_kind(virtual: bool) -> str:
-    return "virtual GPUs" if virtual else "hardware"
+def gpu_kind(virtual: bool, hip_runtime: str = "") -> str:
+    return ("virtual GPUs" if virtual else "hardware") + under(hip_runtime)
+
+
+def under(hip_runtime: str) -> str:
+    """What follows the words for virtual GPUs, if the runtime on them is real."""
+    return f" under AMD's real HIP {hip_runtime}" if hip_runtime else ""
 
 
 def counted(number: int, noun: str) -> str:

@@ -99,6 +99,7 @@ def not_reached(stage: Stage, run: Run, reason: str) -> Iterator[Case]:
                 test=test,
                 target=target,
                 virtual=stage.gpus.virtual,
+                hip_runtime=stage.gpus.gpu_kind[1],
                 outcome="not-run",
                 cell={axis: values[0] for axis, values in named.items()},
                 message=reason,

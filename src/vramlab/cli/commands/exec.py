@@ -51,7 +51,8 @@ def command(
     child, under = pytorch.environment(on_machine()), ""
     if hip_runtime is not None:
         launch.check_real_hip(profile, platform)
-        runtime = open_runtime(hip_runtime, [profile])
+        with refusing("--hip-runtime"):
+            runtime = open_runtime(hip_runtime, [profile])
         child = on_machine(hip_runtime=runtime)
         under = f", under AMD's real HIP {runtime.version} ({runtime.path})"
     is_shipped = machine in machines.machine_names()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from vramlab.cli.commands.run import MayOverfill
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError, UsageError, refusing
 
 if TYPE_CHECKING:
     from vramlab.repro.evidence import Evidence
@@ -28,6 +28,9 @@ def command(
         bool, Option("--allow-shared", help="Run risky steps on cards that others use.")
     ] = False,
     may_overfill: MayOverfill = False,
+    hip_runtime: Annotated[
+        str | None, Option(metavar="PATH", help="Where the run's real HIP runtime is now.")
+    ] = None,
     vendor_dumps: Annotated[
         bool, Option("--vendor-dumps", help="Also save the vendors' dumps, in PACK-unredacted.")
     ] = False,
@@ -40,6 +43,7 @@ def command(
     from vramlab.repro import failures
     from vramlab.repro.investigation import Options, investigate
     from vramlab.repro.pack import contents, folders
+    from vramlab.repro.trial import runtimes
     from vramlab.results.store import load_run
     from vramlab.runner.plan.durations import option_seconds
 
@@ -52,6 +56,10 @@ def command(
     )
     run, out = run.expanduser(), _folder(out)
     results, run_folder = load_run(run), run if run.is_dir() else run.parent
+    opened = None
+    if hip_runtime is not None:
+        with refusing("--hip-runtime"):
+            results, opened = runtimes.narrowed_to(hip_runtime, results)
     if case is None:
         packs = {out / found.folder_name: found for found in failures.distinct_failures(results)}
     else:
@@ -62,11 +70,13 @@ def command(
         folders.check_replaceable(folder)
     if vendor_dumps:
         folders.check_replaceable(contents.dumps_folder(out), zipped=False)
+    opened = opened or runtimes.reopen(results, (each.cases[0] for each in packs.values()))
 
     found = []
     for folder, failure in packs.items():
         redact = contents.redactor_for(results, run_folder, failure)
-        evidence = investigate(results, failure, redact, options)
+        runtime = opened.get(failure.cases[0].hip_runtime)
+        evidence = investigate(results, failure, redact, options, runtime)
         contents.write_pack(folder, evidence, contents.read_log(run_folder, evidence.case), redact)
         _report(evidence, f"{folder} and {folders.zip_path(folder).name}")
         found.append(evidence)
@@ -90,7 +100,9 @@ def _folder(out: Path) -> Path:
 
 
 def _report(evidence: "Evidence", written: str) -> None:
-    where = "virtual GPUs" if evidence.case.virtual else "hardware"
+    from vramlab.results.text import gpu_kind
+
+    where = gpu_kind(*evidence.case.gpu_kind)
     proof, script, c_file = evidence.proof, evidence.script, evidence.c_file
     if proof and proof.runs:
         verdict = "reproduces" if proof.failures else "DID NOT REPRODUCE"

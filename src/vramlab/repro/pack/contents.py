@@ -82,6 +82,7 @@ def _summary(evidence: Evidence) -> dict[str, Any]:
         "adapter_suffices": evidence.adapter_suffices if evidence.script else None,
         "cell": case.cell,
         "virtual": case.virtual,
+        "hip_runtime": evidence.hip_runtime and evidence.hip_runtime.version,
         "rule": evidence.rule,
         "expected": evidence.expected,
         "observed": evidence.observed,

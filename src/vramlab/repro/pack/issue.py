@@ -16,11 +16,16 @@ _FROM_DUMPS = "*To be added by the reporter: `vramlab repro --vendor-dumps` save
 
 
 def choose_template(evidence: Evidence) -> Template:
-    """A vendor hears only of what failed again on its hardware, with nothing but its own calls."""
+    """A vendor hears only of what failed again in its own code, with nothing but its own calls."""
     case = evidence.case
     is_proven = evidence.script is not None and evidence.status == "reproduces"
     uses_pytorch = any(action.startswith("kernel_") for action in record.actions(evidence.steps))
-    if evidence.layer == "driver" and is_proven and not (case.virtual or uses_pytorch):
+    if (
+        evidence.layer == "driver"
+        and is_proven
+        and evidence.has_vendors_driver
+        and not uses_pytorch
+    ):
         return "rocm" if case.cell["vendor"] == "rocm" else "nvidia"
     is_pytorch = evidence.spec is not None and evidence.spec.subject == "torch"
     return "pytorch" if is_pytorch and evidence.layer == "allocator" else "general"

@@ -20,6 +20,7 @@ _LAYERS = {
     "offloader": "the offloader, {target}, and not the driver",
     "driver": "the driver",
     "virtual driver": "vramlab's virtual driver{defects}. This says nothing about any vendor's",
+    "real HIP": "AMD's HIP runtime, as far as the stand-in beneath it answers as a card would",
     "caller": "the caller: the steps themselves use memory without waiting for it",
     "unknown": "not established",
 }
@@ -117,7 +118,9 @@ class Sections:
         words = f"{self._case.cell['vendor']} {driver['version'] or 'of unknown version'}"
         if kernel := driver["kernel_driver_version"]:
             words += f", kernel driver {kernel}"
-        if self._case.virtual:
+        if runtime := self.evidence.hip_runtime:
+            words = f"AMD's real HIP {runtime.version}, whose SHA-256 begins {runtime.build}"
+        elif self._case.virtual:
             words += " (as the virtual driver reports)"
         return self._text(words)
 
@@ -127,6 +130,12 @@ class Sections:
     def _provenance(self) -> str:
         if not self._case.virtual:
             return f"**Seen on hardware:** {self.cards()}."
+        if runtime := self.evidence.hip_runtime:
+            return (
+                f"**Seen with AMD's real HIP {runtime.version} on virtual GPUs, not on hardware:** "
+                f"{self.cards()}. libamdhip64 and the target ran unmodified, over vramlab's "
+                "stand-in for the HSA runtime, which is backed by host memory."
+            )
         return (
             f"**Seen on virtual GPUs, not on hardware:** {self.cards()}. They are vramlab's "
             "stand-in for the vendor's library, backed by host memory; the target ran unmodified."
@@ -134,14 +143,21 @@ class Sections:
 
     def _layer(self) -> str:
         evidence = self.evidence
-        is_virtual_driver = evidence.layer == "driver" and self._case.virtual
+        is_virtual_driver = evidence.layer == "driver" and not evidence.has_vendors_driver
         switched_on = ", ".join(evidence.machine.defects if evidence.machine else ())
         defects = f", with the defect {self._text(switched_on)} switched on" if switched_on else ""
         layer = _LAYERS["virtual driver" if is_virtual_driver else evidence.layer]
+        if evidence.layer == "driver" and evidence.hip_runtime and not is_virtual_driver:
+            layer = _LAYERS["real HIP"]
         return layer.format(target=self._target, defects=defects)
 
     def _needs(self) -> Iterator[str]:
         evidence = self.evidence
+        if runtime := evidence.hip_runtime:
+            yield (
+                f"For `{commands.HIP_PLACEHOLDER}`, give the libamdhip64 of HIP {runtime.version} "
+                "or the ROCm prefix that has it. The `vramlab` commands need no GPU."
+            )
         if pins := commands.requirements(evidence):
             listed = ", ".join(map(markdown.code, pins))
             yield f"The target needs {listed}: `pip install -r {commands.REQUIREMENTS_FILE}`."
@@ -197,6 +213,9 @@ class Sections:
                 else f"It was not run: {self._text(source.not_run_because)}."
             )
             yield f"`repro.c` takes the same steps, and begins with its build lines. {outcome}"
+            if self.evidence.hip_runtime:
+                yield "Once it is built, on virtual GPUs:"
+                yield self._commands(commands.exec_words(self.evidence), ["./repro"], source)
             yield from self._listing(source, "c")
         elif reason := self.evidence.no_c_file_because:
             yield f"There is no C file: {self._text(reason)}."
@@ -238,7 +257,7 @@ def _paragraphs(*paragraphs: str) -> str:
 def _neighbours(case: Case, cases: list[Case]) -> Iterator[tuple[str, Case]]:
     """Cases of the run that differ from this one in a single setting."""
     for other in cases:
-        if (other.test, other.target, other.virtual) != (case.test, case.target, case.virtual):
+        if (other.test, other.target, other.gpu_kind) != (case.test, case.target, case.gpu_kind):
             continue
         changed = {axis: v for axis, v in other.cell.items() if case.cell.get(axis) != v}
         if "vendor" in changed:

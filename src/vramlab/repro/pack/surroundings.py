@@ -29,20 +29,21 @@ def describe(evidence: Evidence) -> dict[str, Any]:
     """Only what is named here is included. Cards' UUIDs and PCI addresses are not."""
     recorded, case = evidence.run.environment, evidence.case
     gpus = gpus_of(evidence.run, case)
-    cards = gpus.cards if gpus else []
+    cards, runtime = gpus.cards if gpus else [], evidence.hip_runtime
     # The run's other targets are not this report's business.
     wanted = {*COMMON_PACKAGES, *evidence.packages}
     packages = {name: version for name, version in recorded.packages.items() if name in wanted}
     return {
         "format": 1,
         "virtual": case.virtual,
+        "hip_runtime": runtime and {"version": runtime.version, "build": runtime.build},
         "cell": case.cell,
         "system": recorded.system,
         "python": recorded.python,
         "packages": packages,
         "target": {"name": case.target, "version": recorded.targets.get(case.target)},
         "driver": {
-            "library": gpus and gpus.driver_path,
+            "library": runtime.path if runtime else gpus and gpus.driver_path,
             "version": gpus and gpus.driver_version,
             "kernel_driver_version": gpus and gpus.smi_driver_version,
         },

@@ -64,10 +64,16 @@ def prove_c_file(source: Proof, program: Program, bench: Bench, limit_s: float) 
         command = build_command(program.vendor, path, binary, bench.library_path)
         if command is None:
             source.not_run_because = "no compiler with the vendor's headers was found"
-        elif (build := run_program(command, os.environ, limit_s)).status != 0:
+        elif (build := run_program(command, _for_linking(bench), limit_s)).status != 0:
             source.not_run_because, source.output = "it did not compile here", build.output
         else:
             _prove(source, program, [str(binary)], bench.environment, limit_s)
+
+
+def _for_linking(bench: Bench) -> dict[str, str]:
+    """The linker looks along the loader's path for what a library needs."""
+    search_path = {k: v for k, v in bench.environment.items() if k == "LD_LIBRARY_PATH"}
+    return os.environ | search_path
 
 
 def _prove(
@@ -142,7 +148,8 @@ def _rerun(
     """The words are built afresh from the case, since a stored command could be anything."""
     profile = folder / commands.MACHINE_FILE
     profile.write_text(commands.machine_profile(evidence) or "", encoding="utf-8")
-    words = commands.rerun_words(evidence, str(profile), [sys.executable, "-P", "-m", "vramlab"])
+    program = [sys.executable, "-P", "-m", "vramlab"]
+    words = commands.rerun_words(evidence, str(profile), program, is_for_here=True)
     words += ["--out", str(folder / "run"), "-n", "1", *permissions]
     limit_s = _RERUN_LIMIT_S + evidence.case.duration_s
     return run_program([*words, *last_words], os.environ | (variables or {}), limit_s)

@@ -123,7 +123,8 @@ class Examination:
     def _layer(self, passes_on_twin: bool) -> Layer:
         if self.is_the_driver:
             return "caller" if self._evidence.race_check == "found" else "driver"
-        if passes_on_twin and self._evidence.case.virtual and self._bench.conditions.exact:
+        is_imitated = self._evidence.case.virtual and not self._evidence.hip_runtime
+        if passes_on_twin and is_imitated and self._bench.conditions.exact:
             return "driver"  # nothing but the defect differs
         if self.sound_target:
             return "offloader" if self._kind == "offloader" else "allocator"

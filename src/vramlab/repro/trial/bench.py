@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pydantic
@@ -114,7 +115,7 @@ def gpus_of(run: Run, case: Case) -> Gpus | None:
     """What the run recorded about the cards that the case had."""
     cell = Cell.from_axes(case.cell)
     for gpus in run.environment.gpus:
-        same_place = (gpus.vendor, gpus.virtual) == (cell.vendor, case.virtual)
+        same_place = (gpus.vendor, gpus.gpu_kind) == (cell.vendor, case.gpu_kind)
         if same_place and cell.machine in (None, gpus.machine) and gpus.platform == cell.platform:
             return gpus
     return None
@@ -142,15 +143,22 @@ def sound_twin(cell: Cell, machine: Machine | None) -> Machine:
     return machine.model_copy(update={"defects": ()})
 
 
-def virtual_bench(machine: Machine, cell: Cell, spec: TargetSpec, *, exact: bool = True) -> Bench:
+def virtual_bench(
+    machine: Machine,
+    cell: Cell,
+    spec: TargetSpec,
+    *,
+    exact: bool = True,
+    hip_runtime: launch.HipRuntime | None = None,
+) -> Bench:
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
-    where = {"devices": cell.devices, "platform": cell.platform}
+    where = {"devices": cell.devices, "platform": cell.platform, "hip_runtime": hip_runtime}
     environment = discovery.target_environment(spec, os.environ, machine, **where)
     exclusive = not has_company(machine, cell.devices)
     conditions = Conditions(vendor=cell.vendor, exact=exact, exclusive=exclusive)
-    library = launch.library_dir(cell.vendor) / LINUX_NAMES[cell.vendor][0]
-    return Bench(environment, conditions, str(library))
+    folder = Path(hip_runtime.prefix, "lib") if hip_runtime else launch.library_dir(cell.vendor)
+    return Bench(environment, conditions, str(folder / LINUX_NAMES[cell.vendor][0]))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ const part = (id) => document.getElementById(id);
 const chosen = { outcomes: new Set(), box: null };
 const FACETS = {
   target: (item) => item.target,
-  GPUs: (item) => item.kind,
+  GPUs: (item) => item.kind + item.cell.runtime,
   ...Object.fromEntries(data.axes.map((axis) => [axis.replaceAll("_", " "), (item) => item.cell.words[axis]])),
 };
 

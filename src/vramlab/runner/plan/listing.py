@@ -2,8 +2,11 @@
 
 import platform
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from vramlab.axes import TEST_AXES, spell
+from vramlab.errors import CommandError
 from vramlab.results.findings import grouped
 from vramlab.results.model import Card, Gpus
 from vramlab.results.terminal import cell_label
@@ -15,6 +18,8 @@ from vramlab.sizes import format_size
 from vramlab.targets import registry
 from vramlab.virtual import DEFAULT_MACHINES, launch
 from vramlab.virtual.machines import load_machine, machine_names
+from vramlab.virtual.real_hip.finding import installed_libraries
+from vramlab.virtual.real_hip.opening import open_runtime
 
 
 def plan_lines(plan: RunPlan) -> list[str]:
@@ -42,7 +47,16 @@ def doctor_lines() -> list[str]:
     lines = [f"Python {platform.python_version()} on {platform.platform()}", versions, "", "GPUs"]
     for gpus in found.values():
         lines += _gpu_lines(gpus)
-    lines += ["", "Virtual GPUs", *_virtual_lines(), "", "Targets", *_target_lines(), ""]
+    lines += [
+        "",
+        "Virtual GPUs",
+        *_virtual_lines(),
+        *_real_hip_lines(),
+        "",
+        "Targets",
+        *_target_lines(),
+        "",
+    ]
     if usable := [vendor for vendor, gpus in found.items() if gpus.cards]:
         lines.append(f"`vramlab run` will use the {' and '.join(usable)} GPUs above.")
     elif launch.why_unavailable():
@@ -86,6 +100,22 @@ def _virtual_lines() -> Iterator[str]:
         trial = discover_virtual(load_machine(default), "linux")
         names = ", ".join(machine.name for machine in machines if machine.vendor == vendor)
         yield f"  {vendor}: {names if trial.cards else f'not working ({trial.unavailable})'}"
+
+
+def _real_hip_lines() -> list[str]:
+    if launch.why_unavailable():
+        return []
+    with ThreadPoolExecutor() as pool:
+        lines = list(pool.map(_real_hip_line, installed_libraries()))
+    return ["", "AMD's HIP runtimes, for --hip-runtime", *(lines or ["  none found"])]
+
+
+def _real_hip_line(library: Path) -> str:
+    try:
+        runtime = open_runtime(str(library), [load_machine(DEFAULT_MACHINES["rocm"])])
+    except CommandError as error:
+        return f"  {error}"
+    return f"  {runtime.version} at {runtime.path}"
 
 
 def _target_lines() -> Iterator[str]:

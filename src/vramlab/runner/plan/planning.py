@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from vramlab.axes import Cell, spell
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError, UsageError, refusing
 from vramlab.gpu.libraries import NOT_FOUND
 from vramlab.results.model import Gpus, Outcome, PlannedGroup, RealHip
 from vramlab.results.text import counted
@@ -146,7 +146,8 @@ def make_plan(request: Request) -> RunPlan:
     runtime = None
     if request.hip_runtime is not None:
         used = {p.machine.name: p.machine for p in placements if p.machine}
-        runtime = open_runtime(request.hip_runtime, used.values())
+        with refusing("--hip-runtime"):
+            runtime = open_runtime(request.hip_runtime, used.values())
         placements = [replace(placement, hip_runtime=runtime) for placement in placements]
     return RunPlan(request, matrix, placements, found, notes + ignored_note(os.environ), runtime)
 

@@ -1,11 +1,14 @@
 """Where AMD's libamdhip64 is, in the layouts that it is shipped in."""
 
+import contextlib
 import hashlib
 import os
 import re
+import sys
 from pathlib import Path
 
 from vramlab.errors import UsageError, reading
+from vramlab.gpu.libraries import hip_folders
 from vramlab.virtual import launch
 
 _FILE_NAME = re.compile(r"libamdhip64(-\w+)?\.so(\.\d+)*(-\w+)?")
@@ -37,6 +40,23 @@ def find_library(word: str) -> Path:
     if len(found) > 1:
         raise UsageError(f"{path} has several runtimes; name one: {', '.join(map(str, found))}")
     return found[0]
+
+
+def installed_libraries() -> list[Path]:
+    """AMD's runtimes in the usual places, and where tools/real_hip.py keeps them."""
+    searched = (os.environ.get("CONDA_PREFIX"), *os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    prefixes = [*hip_folders(), *map(Path, filter(None, searched)), Path(sys.prefix)]
+    prefixes += [Path("/"), Path("/usr/local"), *sorted(cache_folder().glob("hip/[!.]*"))]
+    found: list[Path] = []
+    for prefix in dict.fromkeys(prefixes):
+        with contextlib.suppress(OSError):  # a folder of someone else's
+            found += [file for file in libraries_in(prefix.absolute()) if not is_virtual_hip(file)]
+    return list(dict.fromkeys(found))
+
+
+def cache_folder() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(cache, "vramlab").absolute()
 
 
 def libraries_in(prefix: Path) -> list[Path]:

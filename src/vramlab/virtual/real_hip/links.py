@@ -17,6 +17,7 @@ from pathlib import Path
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.gpu.loaded import LINUX_NAMES
 from vramlab.virtual import launch
+from vramlab.virtual.real_hip.finding import cache_folder
 
 _ROCM_LIBRARY = re.compile(r"lib(amd|hip|roc)")
 _GLIBC_LIBRARY = re.compile(r"ld-linux|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\.so")
@@ -39,10 +40,9 @@ def make_prefix(library: Path) -> Path:
     headers = (folder / "include" for folder in library.resolve().parents[1:3])
     if include := next((each for each in headers if (each / "hip").is_dir()), None):
         links["include"] = include
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     name = hashlib.sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]
     # The launcher and `--check` know our folders by these words.
-    prefix = cache.absolute() / "vramlab/virtual/lib" / f"rocm-{name}"
+    prefix = cache_folder() / "virtual/lib" / f"rocm-{name}"
     try:
         (prefix / "lib").mkdir(parents=True, exist_ok=True)
         _link(prefix, links)

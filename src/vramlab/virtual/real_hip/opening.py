@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from vramlab.errors import CannotRunError, UsageError, refusing
+from vramlab.errors import CannotRunError, UsageError
 from vramlab.gpu.hip import spell_version
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine
@@ -18,15 +18,14 @@ _TRIAL_LIMIT_S = 120
 
 
 def open_runtime(word: str, machines: Iterable[Machine]) -> launch.HipRuntime:
-    """The runtime that `--hip-runtime` names, once it has started on each of `machines`."""
+    """The runtime at a file or a prefix, once it has started on each of `machines`."""
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
-    with refusing("--hip-runtime"):
-        library = finding.find_library(word)
-        prefix = links.make_prefix(library)
-        runtime = launch.HipRuntime(str(library), "", finding.build_of(library), str(prefix))
-        for machine in machines:
-            runtime = dataclasses.replace(runtime, version=_version_on(machine, runtime))
+    library = finding.find_library(word)
+    prefix = links.make_prefix(library)
+    runtime = launch.HipRuntime(str(library), "", finding.build_of(library), str(prefix))
+    for machine in machines:
+        runtime = dataclasses.replace(runtime, version=_version_on(machine, runtime))
     return runtime
 
 
