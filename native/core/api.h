@@ -151,6 +151,8 @@ Status event_elapsed(float* elapsed_ms, Handle start, Handle end);
 Status* last_error();  // this thread's; only HIP has one
 // Says once on stderr that `function` is missing, and gives kNotSupported.
 Status refuse(const char* function, const char* reason);
+// A finding for a wrong call that HIP lets pass. It reads "OPERATION (the caller's line) WHAT".
+void note_misuse(const char* operation, const char* what);
 
 // What SMI libraries see: every card, in PCI order, whatever the visibility variables say.
 

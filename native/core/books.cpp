@@ -147,6 +147,7 @@ Status charge_context(int device) {
 }
 
 Status charge_stream(int device) {
+  before_stream_creation(device);
   if (machine().stream_bytes && !has_room(device, machine().stream_bytes)) return kOutOfMemory;
   ledger().stream_bytes[device] += machine().stream_bytes;
   return kSuccess;

@@ -1,6 +1,7 @@
 #include "defects.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -103,6 +104,11 @@ void after_failed_pool_allocation(Pool& pool) {
   }
 }
 
+int device_that_gives(int named_device) {
+  const bool follows_thread = has_defect(Defect::create_ignores_device) && current_device() >= 0;
+  return follows_thread ? current_device() : named_device;
+}
+
 uint64_t unreported_bytes(int card) {
   if (!has_defect(Defect::free_memory_overstated)) return 0;
   return round_up(machine().models[card].memory_bytes / 8, kGranuleBytes);
@@ -134,6 +140,11 @@ Status check_pinned_upload(uint64_t size_bytes) {
   const auto idle = std::count(std::begin(contexts), std::end(contexts), 0u);
   const bool has_second = VRAMLAB_MAX_DEVICES - idle > 1;
   return has_second && size_bytes >= kSmallestRefusedUpload ? kOutOfMemory : kSuccess;
+}
+
+void before_stream_creation(int device) {
+  if (!has_defect(Defect::stream_on_full_card_crashes)) return;
+  if (free_bytes_on(device) < std::max(machine().stream_bytes, kGranuleBytes)) raise(SIGSEGV);
 }
 
 void note_fresh_memory(const Block& block) {

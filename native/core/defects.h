@@ -19,6 +19,9 @@ enum class Defect {
   free_memory_overstated,
   second_gpu_breaks_pinned_copies,
   wide_unmap_breaks_address_free,
+  create_ignores_device,
+  early_threshold_ignored,
+  stream_on_full_card_crashes,
   refused_async_fills_pool,
 };
 
@@ -33,6 +36,8 @@ void return_kept_memory(Range range);
 // The same, for addresses that the program has covered with a mapping of its own.
 void return_covered_memory();
 void after_failed_pool_allocation(Pool& pool);
+// The device that gives the memory of a physical allocation.
+int device_that_gives(int named_device);
 // What a graphics client holds on a card without the driver's figure showing it.
 uint64_t unreported_bytes(int card);
 
@@ -42,6 +47,7 @@ Status check_set_access_size(Range reservation, uint64_t size_bytes);
 Status check_address_space(uint64_t size_bytes);
 void note_address_free(uint64_t size_bytes);
 Status check_pinned_upload(uint64_t size_bytes);
+void before_stream_creation(int device);
 
 // Contents
 

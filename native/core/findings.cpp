@@ -60,6 +60,18 @@ void add_finding(const char* kind, const Origin& first, const Origin* second, st
   }
 }
 
+void report_misuse(const char* operation, const Site& site, const std::string& what) {
+  const Origin origin{operation, site.text, 0, 0};
+  const std::string place = origin.site.empty() ? "" : " (" + origin.site + ")";
+  add_finding(kMisuse, origin, nullptr, operation + place + ' ' + what);
+}
+
+void api::note_misuse(const char* operation, const char* what) {
+  const Site site;
+  const Lock lock;
+  report_misuse(operation, site, what);
+}
+
 std::vector<Finding> take_findings() {
   std::vector<Finding> taken;
   taken.swap(state<Findings>());

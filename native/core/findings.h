@@ -23,6 +23,7 @@ constexpr char kRace[] = "race";
 constexpr char kFreeUnderPendingWork[] = "free-under-pending-work";
 constexpr char kUseAfterFree[] = "use-after-free";
 constexpr char kIllegalAccess[] = "illegal-address";
+constexpr char kMisuse[] = "misuse";
 
 struct Finding {
   std::string kind, message, key;
@@ -31,6 +32,8 @@ struct Finding {
 
 // Findings of one kind between the same operations at the same sites are counted, not repeated.
 void add_finding(const char* kind, const Origin& first, const Origin* second, std::string message);
+// A wrong call that the driver lets pass. `what` goes on from the operation's name.
+void report_misuse(const char* operation, const Site& site, const std::string& what);
 std::vector<Finding> take_findings();
 
 }  // namespace vramlab

@@ -76,7 +76,7 @@ Status map_unless_aliased(Address address, size_t size_bytes, size_t offset, Han
   *is_aliased = physical->is_mapped;
   if (*is_aliased || size_bytes < physical->size_bytes) return kNotSupported;
   VRAMLAB_TRY(move_in(*physical, address));
-  Block& mapping = add_block(range, Block::Kind::mapped, physical->device(), nullptr, site);
+  Block& mapping = add_block(range, Block::Kind::mapped, physical->device, nullptr, site);
   mapping.source = handle;
   note_fresh_memory(mapping);
   return kSuccess;

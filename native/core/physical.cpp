@@ -34,8 +34,8 @@ void destroy_if_unused(Physical& physical) {
     discard_pages(contents_of(physical));
     leave_resting_place(physical);
   }
-  if (!keeps_released_memory(physical.device(), physical.size_bytes, last_address)) {
-    refund_device(physical.device(), physical.size_bytes);
+  if (!keeps_released_memory(physical.device, physical.size_bytes, last_address)) {
+    refund_device(physical.device, physical.size_bytes);
   }
   --ledger().handles;
   physicals().erase(Handle{physical.handle});
@@ -125,11 +125,12 @@ Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties
   }
   VRAMLAB_TRY(check_device(properties->location.id));
   if (!model_of(properties->location.id).vmm) return kNotSupported;
-  VRAMLAB_TRY(charge_device(properties->location.id, size_bytes));
+  const int device = device_that_gives(properties->location.id);
+  VRAMLAB_TRY(charge_device(device, size_bytes));
   *handle = new_handle();
-  physicals()[*handle] = {*handle, *properties, size_bytes, site.text};
+  physicals()[*handle] = {*handle, *properties, device, size_bytes, site.text};
   ++ledger().handles;
-  on_memory_taken(properties->location.id);
+  on_memory_taken(device);
   return kSuccess;
 }
 

@@ -13,14 +13,13 @@ namespace vramlab {
 struct Physical {
   Handle handle = 0;
   AllocationProperties properties{};
+  int device = 0;  // whose memory it is
   uint64_t size_bytes = 0;
   std::string site;
   unsigned references = 1;
   bool is_mapped = false;
   Address contents = 0;     // 0 until it is first mapped
   bool is_stashed = false;  // `contents` is address space of its own, outside any reservation
-
-  int device() const { return properties.location.id; }
 };
 
 std::map<Handle, Physical>& physicals();

@@ -135,7 +135,8 @@ void apply_release_thresholds() {
   for (auto entry = pools().begin(); entry != pools().end();) {
     Pool& pool = entry->second;
     collect_freed(pool, false);
-    shrink_pool(pool, round_down(bytes_to_keep(pool, pool.threshold_bytes), kGranuleBytes));
+    const uint64_t threshold_bytes = pool.ignores_threshold ? 0 : pool.threshold_bytes;
+    shrink_pool(pool, round_down(bytes_to_keep(pool, threshold_bytes), kGranuleBytes));
     const bool is_gone = pool.is_destroyed && pool.used_bytes == 0 && pool.freed.empty();
     entry = is_gone ? pools().erase(entry) : std::next(entry);
   }
@@ -190,6 +191,7 @@ Status api::pool_allocate(Address* address, size_t size_bytes, const Handle* poo
   const Status status = take_pooled(address, *pool, size_bytes, *stream);
   if (status == kOutOfMemory) after_failed_pool_allocation(*pool);
   VRAMLAB_TRY(status);
+  pool->has_allocated = true;
   pool->used_bytes += pooled_cost(size_bytes);
   pool->peak_used_bytes = std::max(pool->peak_used_bytes, pool->used_bytes);
   const Range range = span(*address, size_bytes);

@@ -24,6 +24,8 @@ struct Pool {
   bool is_default = false;
   bool is_destroyed = false;  // it goes when its last block does
   bool is_growing = false;    // and so must not be shrunk to make room for its own growth
+  bool has_allocated = false;
+  bool ignores_threshold = false;  // by a defect
   unsigned accessors = 0;
   int reuse_flags[3] = {1, 1, 1};  // in the order of PoolAttribute
   uint64_t max_bytes = kLargestRequest;

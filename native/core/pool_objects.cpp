@@ -1,4 +1,5 @@
 // Making, configuring and destroying pools.
+#include "defects.h"
 #include "pool.h"
 
 namespace vramlab {
@@ -132,6 +133,7 @@ Status api::pool_set(Handle handle, int attribute, const void* value) {
   const auto wide = [&] { return *static_cast<const uint64_t*>(value); };
   if (attribute == kPoolReleaseThreshold) {
     pool->threshold_bytes = wide();
+    pool->ignores_threshold = has_defect(Defect::early_threshold_ignored) && !pool->has_allocated;
   } else if (attribute == kPoolReservedHigh && wide() == 0) {
     pool->peak_reserved_bytes = pool->reserved_bytes;
   } else if (attribute == kPoolUsedHigh && wide() == 0) {

@@ -111,7 +111,7 @@ std::string report_allocations(Report report) {
   }
   for (const auto& [handle, physical] : physicals()) {
     if (physical.is_mapped) continue;
-    add_allocation(report, "unmapped", physical.device(), {0, physical.size_bytes}, physical.site);
+    add_allocation(report, "unmapped", physical.device, {0, physical.size_bytes}, physical.site);
   }
   return report.finish('[', ']');
 }

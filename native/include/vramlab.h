@@ -49,7 +49,7 @@ void vramlab_reset_peaks(void);
  *   allocations  [{"kind", "device", "address", "size_bytes", "site"}]; device -1 is the host
  *   calls        {kind of call: how many were made}
  *
- * Kinds of finding: race, free-under-pending-work, use-after-free, illegal-address.
+ * Kinds of finding: race, free-under-pending-work, use-after-free, illegal-address, misuse.
  * As text, a report has one line for each entry, and is empty if there are none.
  */
 

@@ -2,7 +2,12 @@
 
 import pytest
 
-from vramlab.gpu.abi import GRANULARITY_MINIMUM, POOL_RESERVED_CURRENT, STREAM_NON_BLOCKING
+from vramlab.gpu.abi import (
+    GRANULARITY_MINIMUM,
+    POOL_RELEASE_THRESHOLD,
+    POOL_RESERVED_CURRENT,
+    STREAM_NON_BLOCKING,
+)
 from vramlab.harness.gauge import Gauge
 from vramlab.harness.raw import OUT_SIZE
 from vramlab.sizes import KiB, MiB
@@ -65,6 +70,19 @@ def test_a_pool_returns_what_is_idle(lab, memory, observe):
     lab.do("synchronize")
     lab.do("pool_trim", pool, 0)
     lab.expect(reserved() == 0, "a trim returns everything that is idle")
+
+
+def test_a_new_pool_heeds_its_release_threshold(lab, memory):
+    """A pool keeps idle memory up to a threshold set before its use (D; R: rocm-systems#11690)."""
+    size = 128 * MiB  # HIP 7 grows a pool by 32 MiB, and may keep that much anyway
+    memory.require_pools()
+    lab.require_free(0, 2 * size)
+    pool = lab.get("create_pool", lab.struct("pool_properties", 0))
+    lab.do("pool_set", pool, POOL_RELEASE_THRESHOLD, lab.struct("threshold", 0))
+    lab.do("free_async", lab.get("allocate_from_pool", size, pool, None), None)
+    lab.do("synchronize")
+    kept = lab.output(lab.do("pool_get", pool, POOL_RESERVED_CURRENT, OUT_SIZE))
+    lab.expect(kept >= size, "a pool keeps what is freed, up to its release threshold")
 
 
 def test_the_granularity_can_be_mapped(lab, memory, observe):

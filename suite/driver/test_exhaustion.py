@@ -2,7 +2,7 @@
 
 import pytest
 
-from vramlab.gpu.abi import HOST_PORTABLE, POOL_RESERVED_CURRENT
+from vramlab.gpu.abi import HOST_PORTABLE, POOL_RESERVED_CURRENT, STREAM_NON_BLOCKING
 from vramlab.harness.raw import OUT_POINTER, OUT_SIZE
 from vramlab.outcomes import NotRun
 from vramlab.sizes import GiB, KiB, MiB, format_size
@@ -54,6 +54,26 @@ def test_free_memory_can_be_had(lab, memory):
     lab.require_free(0, 2 * margin)
     status = lab.attempt("allocate", OUT_POINTER, memory.free_bytes() - margin)
     lab.expect(status == 0, "all but a sixteenth of the card can be had if it is reported free")
+
+
+@pytest.mark.crash_prone
+@pytest.mark.isolated
+@pytest.mark.depth("full")
+@pytest.mark.only(platform="linux", devices=1)
+def test_a_stream_on_a_full_card_is_made_or_refused(lab, memory, observe):
+    """With no memory left, creating a stream gives a status and does not end the process (D)."""
+    memory.require_own_memory()
+    memory.fill(lab.get("allocate", MiB), MiB, 1)  # the driver makes its own queue while it can
+    lab.do("synchronize")
+    # The driver's figure need not be exact, so the sizes halve until even a small one is refused.
+    piece = 1 << memory.free_bytes().value.bit_length()
+    while (piece := piece // 2) >= 256 * KiB:
+        while lab.attempt("allocate", OUT_POINTER, piece).value == 0:
+            pass
+    status = lab.attempt("create_stream", OUT_POINTER, STREAM_NON_BLOCKING)
+    observe("creating a stream on a full card", status)
+    if status.value:
+        lab.expect(status == OUT_OF_MEMORY, "a stream that does not fit is out of memory")
 
 
 def pin_until_refused(lab, pin):

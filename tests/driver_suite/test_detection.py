@@ -62,7 +62,11 @@ CAUGHT_BY = {
         ["test_an_idle_second_gpu_does_not_affect_copies[registered]"],
     ),
     "wide-unmap-breaks-address-free": ("rx9070xt", 1, ["test_one_unmap_can_take_several_mappings"]),
+    "create-ignores-device": ("mi300x", 2, ["test_physical_memory_is_taken_from_the_device_named"]),
+    "early-threshold-ignored": ("mi300x", 1, ["test_a_new_pool_heeds_its_release_threshold"]),
 }
+CRASH = "stream-on-full-card-crashes"
+FULL_CARD = "test_a_stream_on_a_full_card_is_made_or_refused"
 
 
 def run_in(environment, *options):
@@ -97,10 +101,10 @@ def full_runs(*options):
 
 
 def test_every_defect_is_tried():
-    assert tuple(CAUGHT_BY) == DEFECTS
+    assert (*CAUGHT_BY, CRASH) == DEFECTS
 
 
-@pytest.mark.parametrize("defect", DEFECTS)
+@pytest.mark.parametrize("defect", CAUGHT_BY)
 def test_a_defect_is_detected(tmp_path, defect):
     base, devices, tests = CAUGHT_BY[defect]
     machine = tmp_path / "machine.yaml"
@@ -114,6 +118,21 @@ def test_a_defect_is_detected(tmp_path, defect):
         details = cases[test]["details"]
         assert details["kind"] == "driver"
         assert "call" in json.dumps(details["steps"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("defects", "outcome"), [(CRASH, "failed"), ("[]", "passed")])
+def test_a_crash_on_a_full_card_is_detected(tmp_path, run_suite, defects, outcome):
+    machine = tmp_path / "machine.yaml"
+    machine.write_text(f"name: defective\nbase: mi300x\ndefects: {defects}\n")
+
+    done = run_suite(
+        *("--virtual", "--target=driver", "--matrix=full", f"--only=machine={machine}"),
+        *("--only=platform=linux", "--only=devices=1", f"--test={FULL_CARD}"),
+    )
+
+    assert {case["outcome"] for case in done.cases} == {outcome}, done.output
+    assert ("Segmentation fault" in done.output) == (defects == CRASH)
 
 
 def test_every_test_passes_on_a_sound_driver_and_fails_on_a_wrong_one():

@@ -1,7 +1,7 @@
 """Each shipped known failure of a driver excuses its defect where it was reported, and no more."""
 
 import json
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import pytest
 
@@ -12,7 +12,7 @@ from vramlab.results.model import Card, Gpus
 from vramlab.runner.plan.known_failures import KnownFailureFile, KnownFailures
 from vramlab.userfiles import load_file
 from vramlab.virtual import launch
-from vramlab.virtual.machines import DEFECTS, load_machine, machine_names
+from vramlab.virtual.machines import ReportedDefect, load_machine, machine_names
 
 ENTRIES = load_file(
     shipped("matrix") / "known-failures/drivers.yaml", KnownFailureFile
@@ -57,7 +57,7 @@ each_entry = pytest.mark.parametrize(
 
 
 def test_every_reported_defect_has_an_entry_with_a_source():
-    assert {report.defect for report in REPORTS} == set(DEFECTS)
+    assert {report.defect for report in REPORTS} >= set(get_args(ReportedDefect))
     assert all(entry.link.startswith("https://github.com/") for entry in ENTRIES)
 
 

@@ -8,7 +8,6 @@ import ctypes
 
 import pytest
 
-from vramlab.gpu import abi
 from vramlab.gpu.functions import NAMES
 from vramlab.harness.raw import DriverLab
 from vramlab.runner.worker.collection import CASE
@@ -68,11 +67,6 @@ def threads_share_a_device(lab, call, name, words):
     return call(name, *words)
 
 
-def create_on_device_0(lab, call, out, size, properties, flags):
-    abi.AllocationProp.from_address(properties).location.id = 0
-    return call("create", out, size, properties, flags)
-
-
 def unmap_wipes(lab, call, address, size):
     lab.driver.fill(address, 0, size)
     lab.driver.synchronize(0)
@@ -101,7 +95,6 @@ FAULTS = {
     "test_a_pooled_block_is_taken": instead_of(
         "allocate_async", lambda lab, call, out, size, _: call("allocate_async", out, size, 0)
     ),
-    "test_physical_memory_is_taken": instead_of("create", create_on_device_0),
     "test_a_copy_reaches": one_byte_short("upload"),
     "test_an_event_is_recorded": on_device(0, "record_event"),
     "test_every_ordered_pair_copies_exactly[through-host]": one_byte_short("download"),

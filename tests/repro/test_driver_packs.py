@@ -30,8 +30,12 @@ SHOWN_BY = {
     "free-memory-overstated": ("cuda", "test_free_memory_can_be_had"),
     "second-gpu-breaks-pinned-copies": ("cuda", "*does_not_affect_copies[registered]"),
     SAMPLE: ("cuda", "test_one_unmap_can_take_several_mappings"),
+    "create-ignores-device": ("rocm", "*taken_from_the_device_named"),
+    "early-threshold-ignored": ("rocm", "*heeds_its_release_threshold"),
+    "stream-on-full-card-crashes": ("rocm", "*is_made_or_refused"),
 }
-STRUCTS = ("allocation", "access")
+STRUCTS = ("allocation", "pool_properties", "access", "threshold")
+ON_ONE_CARD = ("address-space-runs-out", "stream-on-full-card-crashes")
 CARELESS_TEST = """
 import pytest
 
@@ -65,7 +69,7 @@ def test_both_programs_fail_until_the_defect_is_switched_off(desk, defect):
     profile = {"name": "flawed", "base": MACHINES[vendor], "defects": [defect]}
     (desk.folder / "flawed.yaml").write_text(yaml.safe_dump(profile))
     selection = ("--matrix", "full", "--only", "machine=flawed.yaml", "--test", test)
-    desk.fail("driver", *selection, vendor=vendor, devices=1 if "reserved_again" in test else 2)
+    desk.fail("driver", *selection, vendor=vendor, devices=1 if defect in ON_ONE_CARD else 2)
     (desk.folder / "flawed.yaml").unlink()  # a pack must not need it
 
     made = desk.vramlab("repro", "run", "--out", "packs")

@@ -27,6 +27,8 @@ TYPES = {
     "handle": Type(c_void_p, "CUmemGenericAllocationHandle", "hipMemGenericAllocationHandle_t"),
     "allocation": Type(c_void_p, "CUmemAllocationProp*", "hipMemAllocationProp*"),
     "access": Type(c_void_p, "CUmemAccessDesc*", "hipMemAccessDesc*"),
+    "pool_properties": Type(c_void_p, "CUmemPoolProps*", "hipMemPoolProps*"),
+    "threshold": Type(c_void_p, "uint64_t*", "uint64_t*"),
     "uuid": Type(c_void_p, "CUuuid*", "hipUUID*"),
     "callback": Type(c_void_p, "CUhostFn", "hipHostFn_t"),
     "error": Type(c_int, "CUresult", "hipError_t"),
@@ -83,6 +85,12 @@ FUNCTIONS = {
     "free_async": Function("cuMemFreeAsync", "hipFreeAsync", "address stream"),
     "default_pool": Function(
         "cuDeviceGetDefaultMemPool", "hipDeviceGetDefaultMemPool", "&pool int"
+    ),
+    "create_pool": Function(
+        "cuMemPoolCreate", "hipMemPoolCreate", "&pool pool_properties", "destroy_pool"
+    ),
+    "allocate_from_pool": Function(
+        "cuMemAllocFromPoolAsync", "hipMallocFromPoolAsync", "&address size pool stream", "free"
     ),
     "destroy_pool": Function("cuMemPoolDestroy", "hipMemPoolDestroy", "pool"),
     "pool_get": Function(

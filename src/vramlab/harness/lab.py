@@ -29,6 +29,8 @@ from vramlab.virtual.control import Control
 
 __tracebackhide__ = True
 RACE_RULE = "all use of memory is ordered"
+MISUSE_RULE = "the driver is given no wrong call that it lets pass"
+FINDING_RULES = (RACE_RULE, MISUSE_RULE)
 # The ledger's entries for all that a target can leave behind, device bytes apart.
 DRIVER_OBJECTS = ("allocations", "handles", "address_ranges", "streams", "events", "pinned_bytes")
 OVERFILL_REASON = (
@@ -56,6 +58,7 @@ class Lab(StepLog, Steps):
     witness: ThoroughWitness
     gates: ExactGates | PatientGates
     used_devices: list[int]
+    _judges_misuse = True
 
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__()
@@ -205,7 +208,7 @@ class Lab(StepLog, Steps):
         return super().leave_free(device, room_bytes)
 
     def finish(self) -> None:
-        """End every test: whatever it was about, a device error or a race fails it."""
+        """End every test: whatever it was about, a device error or a finding fails it."""
         self._drain()
         self._check_findings()
         self.doubt = self._race_gates.why_no_race() if self._race_gates else None
@@ -278,5 +281,9 @@ class Lab(StepLog, Steps):
             raise
 
     def _check_findings(self) -> None:
-        if self.conditions.exact and (findings := self.take_findings()):
-            raise Violation(RACE_RULE, "no race", "; ".join(findings[:2]))
+        findings = self.take_findings() if self.conditions.exact else []
+        misuses = [finding for finding in findings if finding.startswith("misuse:")]
+        if misuses and self._judges_misuse:  # first, since it is often the cause of the others
+            raise Violation(MISUSE_RULE, "no misuse", "; ".join(misuses[:2]))
+        if races := [finding for finding in findings if finding not in misuses]:
+            raise Violation(RACE_RULE, "no race", "; ".join(races[:2]))

@@ -47,6 +47,8 @@ class Status(Reading):
 
 
 class DriverLab(Lab, DriverSteps):
+    _judges_misuse = False  # these tests make wrong calls on purpose
+
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__(lambda: None, conditions)
         self.vendor = conditions.vendor
@@ -80,8 +82,9 @@ class DriverLab(Lab, DriverSteps):
             for place, given in enumerate(arguments)
         ]
         is_plain = NAMES[function] in ("allocate", "create")
+        is_pooled = NAMES[function] in ("allocate_async", "allocate_from_pool")
         # A pool may grow before it refuses, however absurd the size.
-        if NAMES[function] == "allocate_async" or (is_plain and words[1] < _BEYOND_ANY_HOST_BYTES):
+        if is_pooled or (is_plain and words[1] < _BEYOND_ANY_HOST_BYTES):
             self.require_no_overfill(self.driver.current_device() or 0, words[1])
         code = self._invoke(function, words)
         if code == NOT_SUPPORTED:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from vramlab.errors import UsageError
-from vramlab.harness.lab import RACE_RULE
+from vramlab.harness.lab import FINDING_RULES
 from vramlab.repro import record
 from vramlab.results.model import Case, Run
 from vramlab.results.text import printable, under
@@ -112,6 +112,6 @@ def _awkwardness(case: Case) -> tuple[object, ...]:
     """A case that anyone's hardware can run, in few steps and on few cards, comes first."""
     steps = recorded_steps(case)
     taken = record.actions(steps)
-    needs_virtual = broken_rule(case) == RACE_RULE or record.any_has(steps, Trait.EXACT)
+    needs_virtual = broken_rule(case) in FINDING_RULES or record.any_has(steps, Trait.EXACT)
     size = len(record.leaves(steps))
     return not steps, "together" in taken, needs_virtual, case.cell.get("devices"), size, case.id

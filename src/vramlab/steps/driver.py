@@ -20,9 +20,14 @@ class DriverSteps(Steps):
 
     @step()
     def struct(self, kind: str, device: int) -> Reading:
-        """The properties of pinned memory on the device, or read-write access for it."""
-        fields = {"allocation": (1, 0, 1, device), "access": (1, device, 3)}[kind]
-        self._host_memory.append(memory := (c_int * 8)(*fields))
+        """Memory or a pool on the device, read-write access for it, or the highest threshold."""
+        fields = {
+            "allocation": (1, 0, 1, device),
+            "pool_properties": (1, 0, 1, device),
+            "access": (1, device, 3),
+            "threshold": (-1, -1),
+        }[kind]
+        self._host_memory.append(memory := (c_int * 32)(*fields))
         return Reading(addressof(memory), "address")
 
     @step()

@@ -40,7 +40,7 @@ class Ledger:
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    """race, free-under-pending-work, use-after-free or illegal-address."""
+    """race, free-under-pending-work, use-after-free, illegal-address or misuse."""
     message: str
     count: int = 1
     """How often the same two operations met in this way."""

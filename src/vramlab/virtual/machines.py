@@ -38,9 +38,13 @@ ReportedDefect = Literal[
     "second-gpu-breaks-pinned-copies",
     "wide-unmap-breaks-address-free",
 ]
-Defect = Literal[ReportedDefect, "refused-async-fills-pool"]
+ObservedDefect = Literal[
+    "create-ignores-device", "early-threshold-ignored", "stream-on-full-card-crashes"
+]
+"""Seen in AMD's own HIP runtime, on a virtual GPU."""
+Defect = Literal[ReportedDefect, ObservedDefect, "refused-async-fills-pool"]
 """In the order of native/core/defects.h."""
-DEFECTS: tuple[Defect, ...] = get_args(ReportedDefect)
+DEFECTS: tuple[Defect, ...] = get_args(Literal[ReportedDefect, ObservedDefect])
 """Those that real drivers are known to have. docs/virtual-gpus.md gives each one's source."""
 
 _VERSION_FORMS = {

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from vramlab.harness.lab import RACE_RULE
+from vramlab.harness.lab import FINDING_RULES
 from vramlab.repro.record import CRASH_RULE, HANG_RULE
 from vramlab.repro.write.c_statements import CStatements, indented
 from vramlab.repro.write.script import Program
@@ -30,10 +30,12 @@ def write_c(program: Program) -> str:
     """Raises InexpressibleError if a step has no form in C."""
     if program.kind != "driver":
         raise InexpressibleError("its test is not one of the driver's, whose steps are bare calls")
-    if program.rule in (CRASH_RULE, HANG_RULE, RACE_RULE):
+    if program.rule in (HANG_RULE, *FINDING_RULES):
         raise InexpressibleError("the failure shows only from outside the process")
     statements = CStatements(program.steps, program.vendor, program.rule)
     body = [f"CHECK({'cuInit' if program.vendor == 'cuda' else 'hipInit'}(0));", *statements.main()]
+    if program.rule == CRASH_RULE:
+        body.insert(1, "expect_survival();")
     if program.control:
         statements.declarations.insert(0, "static int control;")
         main = ["int main(int argc, char** argv) {", *indented([_CONTROL, *body])]

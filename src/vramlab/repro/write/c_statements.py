@@ -13,7 +13,12 @@ from vramlab.repro.write.values import Expressions, InexpressibleError, Variable
 
 _NUMBERS = {"int", "size_t", "long long", "CUdeviceptr", "CUmemGenericAllocationHandle"}
 _OPEN_OUTPUTS = {"pointer": "address", "size": "size", "int": "int"}
-_STRUCTS = {"allocation": "allocation_on", "access": "access_for"}
+_STRUCTS = {
+    "allocation": "allocation_on({})",
+    "pool_properties": "pool_on({})",
+    "access": "access_for({})",
+    "threshold": "highest_threshold()",
+}
 _NUMBER = "long long"
 
 
@@ -52,9 +57,8 @@ class CStatements:
         leaves = record.leaves(steps)
         self._uses = Counter(name for step in leaves for name in record.references(step["args"]))
         self._outputs = record.outputs(steps)
-        self._failing = (
-            [] if rule in record.claimed_rules(steps[-1:]) else record.leaves(steps[-1:])
-        )
+        is_about_status = rule not in (record.CRASH_RULE, *record.claimed_rules(steps[-1:]))
+        self._failing = record.leaves(steps[-1:]) if is_about_status else []
         self._natural = _CExpressions(lambda handle: self._variables[handle][0])
         self._numeric = _CExpressions(self._as_number)
 
@@ -105,7 +109,7 @@ class CStatements:
                 words = c_string(args["rule"]), number(claim["left"]), c_string(claim["op"])
                 return [f"expect({', '.join(words)}, {number(claim['right'])});"]
             case "struct":
-                maker = f"{_STRUCTS[args['kind']]}({number(args['device'])})"
+                maker = _STRUCTS[args["kind"]].format(number(args["device"]))
                 type_name = c_type(args["kind"], self._vendor)
                 return [self._assigned(step, args["kind"], type_name, maker)]
             case "buffer":

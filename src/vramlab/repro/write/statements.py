@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from vramlab.gpu.functions import FUNCTIONS, NAMES
-from vramlab.harness.lab import RACE_RULE
+from vramlab.harness.lab import FINDING_RULES
 from vramlab.repro import record
 from vramlab.repro.record import CRASH_RULE, HANG_LIMIT_S, HANG_RULE, Step
 from vramlab.repro.write.values import Expressions, InexpressibleError, Variables, quoted
@@ -51,7 +51,7 @@ class Statements:
         if rule in (CRASH_RULE, HANG_RULE):
             before, watchdog = self._block(earlier), [_WATCHDOG] if rule == HANG_RULE else []
             return [f"expect_survival({quoted(rule)})", *before, *watchdog, *self._block([last])]
-        if rule == RACE_RULE:
+        if rule in FINDING_RULES:
             steps = earlier if last["do"] in ("finish", "synchronize") else self._steps
             verdict = f'expect({quoted(rule)}, count(lab.take_findings()), "==", 0)'
             return [*self._block(steps), *_BEFORE_FINDINGS, verdict]

@@ -23,6 +23,21 @@ static void expect(const char* rule, long long observed, const char* relation, l
   if (!holds) exit(1);
 }
 
+#include <signal.h>
+static void on_crash(int number) {
+  fprintf(stderr, "FAILED: the process survives: it got signal %d\n", number);
+  _Exit(1);
+}
+static void expect_survival(void) {
+  signal(SIGSEGV, on_crash);
+  signal(SIGABRT, on_crash);
+}
+
+static uint64_t* highest_threshold(void) {
+  static uint64_t bytes = UINT64_MAX;
+  return &bytes;
+}
+
 /* Zeroed, page-aligned and pageable. */
 static char* buffer(size_t size_bytes) {
   char* start = (char*)calloc(size_bytes + 8192, 1);

@@ -35,6 +35,14 @@ static CUmemAllocationProp* allocation_on(int device) {
   return properties;
 }
 
+static CUmemPoolProps* pool_on(int device) {
+  CUmemPoolProps* properties = (CUmemPoolProps*)calloc(1, sizeof *properties);
+  properties->allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties->location.id = device;
+  return properties;
+}
+
 static CUmemAccessDesc* access_for(int device) {
   CUmemAccessDesc* access = (CUmemAccessDesc*)calloc(1, sizeof *access);
   access->location.type = CU_MEM_LOCATION_TYPE_DEVICE;

@@ -31,6 +31,14 @@ static hipMemAllocationProp* allocation_on(int device) {
   return properties;
 }
 
+static hipMemPoolProps* pool_on(int device) {
+  hipMemPoolProps* properties = (hipMemPoolProps*)calloc(1, sizeof *properties);
+  properties->allocType = hipMemAllocationTypePinned;
+  properties->location.type = hipMemLocationTypeDevice;
+  properties->location.id = device;
+  return properties;
+}
+
 static hipMemAccessDesc* access_for(int device) {
   hipMemAccessDesc* access = (hipMemAccessDesc*)calloc(1, sizeof *access);
   access->location.type = hipMemLocationTypeDevice;
