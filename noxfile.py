@@ -36,6 +36,7 @@ CUDA_TARGET_PACKAGES = {
     each.partition(">")[0]: each
     for each in PROJECT["project"]["optional-dependencies"]["numba-cuda"]
 }
+ROCM_TARGET_PACKAGES = {"cupy-rocm-7-0": PROJECT["project"]["optional-dependencies"]["cupy"][0]}
 
 
 def find_own_python() -> str:
@@ -306,7 +307,7 @@ def ask(session: nox.Session, code: str, failure: str = "{}") -> str:
 
 def provide_targets(session: nox.Session, vendor: str, *, can_run_torch: bool) -> None:
     """Install in the session what the chosen targets need and the machine lacks."""
-    known = TARGET_PACKAGES | (CUDA_TARGET_PACKAGES if vendor == "cuda" else {})
+    known = TARGET_PACKAGES | (CUDA_TARGET_PACKAGES if vendor == "cuda" else ROCM_TARGET_PACKAGES)
     needed = packages_of_named_targets(session)
     needed = {"torch", *known} if needed is None else needed
     if not can_run_torch:

@@ -19,6 +19,7 @@ targets:
   - cuda-core
   - cuda-core-mapped
   - numba-cuda
+  - cupy
   - reference-offload
   - reference-torch
   - accelerate

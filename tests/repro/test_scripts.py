@@ -210,7 +210,7 @@ def toured_targets():
 @pytest.mark.parametrize(("target", "kind", "vendor"), list(toured_targets()))
 def test_a_script_takes_the_readings_that_the_suite_takes(run_script, target, kind, vendor):
     plain = program(target, vendor, TOURS[kind](), kind=kind, rule="ledger")
-    if lack := plain.spec.missing():
+    if lack := plain.spec.missing() or plain.spec.cannot_run(vendor, virtual=True):
         pytest.skip(lack)
     machine = launch.environment(load_machine(MACHINES[vendor]), devices=2)
     variables = pytorch.environment(machine) | dict(plain.spec.environment)

@@ -34,6 +34,9 @@ class TargetSpec:
     """Nothing stands between it and the driver, which therefore answers for its failures."""
     arguments: tuple[str, ...] = ()  # passed to the factory before the Setup
     builtin: bool = False
+    built_for: str | None = None  # the vendor, where each has a build of the package under test
+    has_static_cuda_runtime: bool = False
+    installing: str | None = None  # the advice, where the package's name is not enough
 
     @property
     def subject(self) -> str | None:
@@ -72,17 +75,22 @@ class TargetSpec:
         """Why the target is not installed, if it is not."""
         for package in self.packages:
             if installed_version(package) is None:
-                return f"{self.name} needs {package}: pip install {package}"
+                advice = self.installing or f"pip install {package}"
+                return f"{self.name} needs {package}: {advice}"
         return None
 
     def needs_hardware_for(self, vendor: str) -> bool:
-        return "torch" in self.packages and vendor == "rocm"
+        return "torch" in self.packages if vendor == "rocm" else self.has_static_cuda_runtime
 
     def cannot_run(self, vendor: str, *, virtual: bool = False) -> str | None:
         if self.needs_hardware_for(vendor) and virtual:
+            if vendor == "cuda":
+                return "needs a real card: its CUDA build links NVIDIA's runtime statically"
             return "needs torch's ROCm build and a real card; virtual GPUs run only its CUDA build"
         if "torch" in self.packages and (built_for := torch_vendor()) != vendor:
             return f"this build of torch is for {built_for or 'the CPU'}, not for {vendor}"
+        if self.built_for not in (None, vendor):
+            return f"{self.subject} is the build for {self.built_for}, not for {vendor}"
         return None
 
     def open(self, vendor: str) -> Any:
