@@ -10,6 +10,8 @@ from vramlab.repro.pack.issue import choose_template, write_issue
 from vramlab.repro.pack.redaction import Redactor
 from vramlab.results.model import Case, Run
 from vramlab.targets.registry import resolve
+from vramlab.virtual.launch import HipRuntime
+from vramlab.virtual.machines import load_machine
 
 
 def evidence(target="driver", vendor="rocm", virtual=False, layer="driver", failures=5, **more):
@@ -56,6 +58,26 @@ def test_fields_are_in_the_recipients_order(facts, first_fields):
 
     assert re.findall("^## (.*)", text, re.MULTILINE)[: len(first_fields)] == first_fields
     assert "**Seen on hardware:**" in text
+
+
+@pytest.mark.parametrize(
+    ("defects", "template", "layer"),
+    [
+        ((), "rocm", "AMD's HIP runtime"),
+        (("release-leaks",), "general", "vramlab's virtual driver"),
+    ],
+)
+def test_amds_own_runtime_is_blamed_unless_a_virtual_defect_is_on(defects, template, layer):
+    runtime = HipRuntime("/srv/alice/lib/libamdhip64.so.7", "7.2.53211", "2641cd68", "/links")
+    found = evidence(virtual=True, hip_runtime=runtime)
+    found.machine = load_machine("mi300x").model_copy(update={"defects": defects})
+    text = write_issue(found, Redactor().data(surroundings.describe(found)), Redactor())
+
+    assert choose_template(found) == template
+    assert f"**Layer at fault:** {layer}" in text
+    assert "AMD's real HIP 7.2.53211 on virtual GPUs, not on hardware" in text
+    assert "--hip-runtime PATH_TO_HIP" in text
+    assert "alice" not in text
 
 
 def test_a_targets_words_cannot_add_markup():

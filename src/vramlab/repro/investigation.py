@@ -209,6 +209,8 @@ class _Investigation:
             source.not_run_because = self._evidence.not_run_because
         else:
             proving.prove_c_file(source, program, bench, self._program_limit_s)
+        if source.not_run_because == proving.CONTROL_FAILED:
+            self._add_c_file(self._program(self._evidence.steps), bench)
 
     def _programs(self, steps: list[Step], examination: Examination) -> Iterator[Program]:
         for switch in examination.controls(steps):

@@ -17,12 +17,15 @@ from vramlab.repro.write.script import Program
 from vramlab.results.model import Case
 from vramlab.results.store import RESULTS, load_run
 
+CONTROL_FAILED = "its control did not pass"
+
 _RUNS = 5
 _LEAST_RUNS = 2
 _MOST_RUNS = 20
 _ENOUGH_S = 3.0
 _MOST_S = 40.0
 _CONTROL_RUNS = 2
+_MORE_CONTROL_RUNS = 6
 _RERUN_LIMIT_S = 900.0
 
 
@@ -84,21 +87,27 @@ def _prove(
     limit_s: float,
     folder: str | None = None,
 ) -> None:
-    """Fill in how often the program fails. If its control does not pass, it is not run at all."""
-    if program.control:
-        for _ in range(_CONTROL_RUNS):
+    """Fill in how often the program fails. If its control does not pass, no run counts."""
+
+    def control_passes(runs: int) -> bool:
+        for _ in range(runs if program.control else 0):
             control = run_program([*command, "--control"], environment, limit_s, folder=folder)
             if control.status != 0:
-                source.not_run_because = "its control did not pass"
-                return
-        source.control_output = control.output
+                source.not_run_because, source.control_output = CONTROL_FAILED, None
+                return False
+            source.control_output = control.output
+        return True
 
     def attempt() -> tuple[bool, str]:
         ending = run_program(command, environment, limit_s, folder=folder)
         failed = ending.status == 1 and f"FAILED: {program.rule}: " in ending.output
         return failed, _transcript(ending)
 
-    _repeat(source, attempt, most_runs=_MOST_RUNS)
+    if control_passes(_CONTROL_RUNS):
+        _repeat(source, attempt, most_runs=_MOST_RUNS)
+    # Where the failure comes by chance, so may the control's passes.
+    if 0 < source.failures < source.runs and not control_passes(_MORE_CONTROL_RUNS):
+        source.runs, source.failures, source.output = 0, 0, ""
 
 
 def prove_by_rerun(evidence: Evidence, permissions: list[str]) -> Proof:

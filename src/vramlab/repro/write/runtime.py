@@ -33,7 +33,8 @@ def expect(rule: str, observed: int, relation: str, bound: int) -> None:
     holds = {"==": eq, "!=": ne, "<=": le, ">=": ge}[relation](observed, bound)
     print(f"{'ok' if holds else 'FAILED'}: {rule}: expected {relation} {bound}, {observed=}")
     if not holds:
-        sys.exit(1)
+        sys.stdout.flush()
+        os._exit(1)  # a driver in this state may crash as it unloads
 
 
 @contextmanager

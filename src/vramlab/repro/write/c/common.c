@@ -20,7 +20,8 @@ static void expect(const char* rule, long long observed, const char* relation, l
   int holds = observed == bound ? *relation != '!' : *relation == '!' || *relation == side;
   printf("%s: %s: expected %s %lld, observed %lld\n", holds ? "ok" : "FAILED", rule, relation,
          bound, observed);
-  if (!holds) exit(1);
+  fflush(stdout);
+  if (!holds) _Exit(1); /* a driver in this state may crash as it unloads */
 }
 
 #include <signal.h>
