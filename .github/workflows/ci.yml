@@ -26,7 +26,7 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11"]
-        session: [lint, workflows, tests, browser, package, torch, sanitizers]
+        session: [lint, workflows, tests, browser, package, torch, hip, sanitizers]
         include:
           - {python: "3.12", session: tests}
           - {python: "3.13", session: tests}

@@ -26,6 +26,8 @@ RUN_ELSEWHERE = {
     '"$@"': "tests/repro/test_bisect_recipe.py",
     "run-0.4.15": "it installs two releases from PyPI",
     "both_checkers.py": "tests/torch_virtual",
+    "--hip-runtime": "tests/real_hip",
+    "hip-old": "tests/real_hip",
     "survey": "tests/survey",
     "tests/gallery": "it is a part of these tests",
     "opinfo.py": "nox -s opinfo, and a sample in tests/torch_virtual",

@@ -62,3 +62,14 @@ def test_the_bundle_does_not_clear_a_folder_that_it_did_not_make(tmp_path):
     status, said = start_bundle(tmp_path)
     assert (status, "not the bundle's own" in said) == (3, True)
     assert (tmp_path / "vramlab-env/notes.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "problem"),
+    [("../sid", 2, "none of conda=VERSION"), ("conda", 3, "micromamba"), ("sid", 3, "needs apt")],
+)
+def test_a_runtime_that_cannot_be_fetched_says_why(tmp_path, monkeypatch, source, status, problem):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    ending, said = run(sys.executable, TOOLS / "real_hip.py", "--from", source)
+    assert (ending, problem in said) == (status, True)
