@@ -4,6 +4,7 @@
 #                       include/vramlab.h
 #                       cuda/                libcuda, libnvidia-ml, libcudart
 #                       rocm/lib/            libamdhip64, libamd_smi
+#                       hsa/                 libhsa-runtime64, for AMD's own libamdhip64
 #                       stand-ins/           librocfft, libroctracer64
 #
 # The build tree has the same layout under lib/.
@@ -67,12 +68,23 @@ function(vramlab_front_end target folder file_name)
   endif()
 endfunction()
 
+# Preloading the system's C++ library would shadow a newer one that the program brings with it.
+function(vramlab_hide_cxx_library target)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
+    OUTPUT_VARIABLE static_cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(IS_ABSOLUTE "${static_cxx_library}" AND NOT VRAMLAB_SANITIZE)
+    target_link_options(${target}
+      PRIVATE -static-libstdc++ LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+  endif()
+endfunction()
+
 add_subdirectory(core)
 
 vramlab_front_end(vramlab_cuda cuda libcuda.so.1 cuda/device.cpp cuda/memory.cpp cuda/lookup.cpp)
 vramlab_front_end(vramlab_nvml cuda libnvidia-ml.so.1 cuda/nvml.cpp)
 
 add_subdirectory(rocm)
+add_subdirectory(hsa)
 add_subdirectory(cudart)
 add_subdirectory(check)
 

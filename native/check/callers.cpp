@@ -11,7 +11,7 @@ namespace {
 
 struct Code {
   const void* address;
-  const char* library;  // null if it is vramlab's
+  const char* library;  // null if it is part of the driver
   size_t offset;
   bool is_python;
   const char* function = nullptr;  // if it is one that vramlab exports
@@ -24,6 +24,7 @@ Code identify(const void* address) {
     return {address, nullptr, 0, false, code.dli_sname};
   }
   const char* library = basename(code.dli_fname);
+  if (starts_with(library, "libamdhip64.so")) return {address, nullptr, 0, false};  // AMD's own
   const bool is_interpreter =
       dladdr(reinterpret_cast<void*>(PyGILState_GetThisThreadState), &python) &&
       python.dli_fbase == code.dli_fbase;
@@ -47,7 +48,7 @@ const Code& identify_once(const void* address) {
 
 // A call from a native library, such as PyTorch's allocator, is that library's.
 void provide_site(char* site, size_t capacity) {
-  constexpr int kDeepest = 16;
+  constexpr int kDeepest = 32;
   void* frames[kDeepest];
   const int depth = backtrace(frames, kDeepest);
   for (int index = 0; index < depth; ++index) {
@@ -61,7 +62,7 @@ void provide_site(char* site, size_t capacity) {
 }
 
 void find_caller(vramlab::api::Caller* caller) {
-  constexpr int kDeepest = 32;
+  constexpr int kDeepest = 48;
   void* frames[kDeepest];
   const int depth = backtrace(frames, kDeepest);
   Code native{nullptr, "?", 0, true};

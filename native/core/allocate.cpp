@@ -39,12 +39,6 @@ void give_shared(Range range, int device) {
   give_granules(joined, device);
 }
 
-void release_plain_block(const Block& block) {
-  const bool is_shared = block.range.size() <= kLargestSharedBlock;
-  (is_shared ? give_shared : give_granules)(block.range, block.device);
-  remove_block(block);
-}
-
 // It waits for the block's own device only. Another device's work must be ordered before it.
 Status free_plain_block(const Block& block, Clock after, const Site& site) {
   const Range range = block.range;
@@ -67,6 +61,12 @@ Status free_plain_block(const Block& block, Clock after, const Site& site) {
 
 bool is_in_shared_granule(Address address) {
   return state<SharedGranules>().granules.count(round_down(address, kGranuleBytes));
+}
+
+void release_plain_block(const Block& block) {
+  const bool is_shared = block.range.size() <= kLargestSharedBlock;
+  (is_shared ? give_shared : give_granules)(block.range, block.device);
+  remove_block(block);
 }
 
 void free_blocks_of(const Context& context) {

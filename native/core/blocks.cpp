@@ -63,6 +63,11 @@ Block* live_block_at(Address address) {
   return block && !block->is_freed ? block : nullptr;
 }
 
+bool has_blocks_in(Range range) {
+  const auto next = first_ending_after(blocks(), range.begin);
+  return next != blocks().end() && next->first < range.end;
+}
+
 bool is_backed(Range range) {
   const Block* block = block_at(range.begin);
   if (!block) return false;

@@ -35,6 +35,7 @@ Block& add_block(Range range, Block::Kind kind, int device, Context* context, co
 void remove_block(const Block& block);
 Block* block_at(Address address);  // freed ones too
 Block* live_block_at(Address address);
+bool has_blocks_in(Range range);
 
 // Whether `range` lies in one block, or in a run of adjacent mappings or CUDA registrations.
 bool is_backed(Range range);
@@ -47,6 +48,7 @@ void report_stale_access(const Origin& origin, Range range);
 
 // allocate.cpp
 
+void release_plain_block(const Block& block);
 void free_blocks_of(const Context& context);
 // The block that a free of this address means, by the vendor's rules.
 Block* block_to_free(Address address);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "defects.h"
+#include "hsa/runtime.h"
 #include "pool.h"
 
 namespace vramlab {
@@ -29,13 +30,6 @@ uint64_t held_on_device(int device) {
 void add_device_bytes(int device, uint64_t size_bytes) {
   const uint64_t held = ledger().device_bytes[device] += size_bytes;
   ledger().peak_device_bytes[device] = std::max(ledger().peak_device_bytes[device], held);
-}
-
-int device_of_card(int card) {
-  for (size_t device = 0; device < visible_cards().size(); ++device) {
-    if (visible_cards()[device] == card) return device;
-  }
-  return -1;
 }
 
 uint64_t resident_on_card(int card) {
@@ -106,6 +100,7 @@ bool has_room(int device, uint64_t size_bytes) {
 vramlab_ledger& ledger() { return state<Books>().ledger; }
 
 vramlab_ledger complete_ledger() {
+  await_handlers();
   vramlab_ledger copy = ledger();
   copy.device_count = expected_visible_cards().size();
   for (size_t device = 0; device < visible_cards().size(); ++device) {
@@ -146,14 +141,14 @@ Status charge_context(int device) {
   return kSuccess;
 }
 
-Status charge_stream(int device) {
+Status charge_stream(int device, uint64_t size_bytes) {
   before_stream_creation(device);
-  if (machine().stream_bytes && !has_room(device, machine().stream_bytes)) return kOutOfMemory;
-  ledger().stream_bytes[device] += machine().stream_bytes;
+  if (size_bytes && !has_room(device, size_bytes)) return kOutOfMemory;
+  ledger().stream_bytes[device] += size_bytes;
   return kSuccess;
 }
 
-void refund_stream(int device) { ledger().stream_bytes[device] -= machine().stream_bytes; }
+void refund_stream(int device, uint64_t size_bytes) { ledger().stream_bytes[device] -= size_bytes; }
 
 Status charge_pinned(uint64_t size_bytes) {
   // Linux pins as much as it has. A fixed figure keeps results the same on every host.
@@ -190,12 +185,14 @@ bool api::smi_card(int index, Card* card) {
 
 uint64_t api::smi_used_bytes(int index) {
   const Lock lock;
+  await_handlers();
   ++state<Books>().readings[card_in_pci_slot(index)];
   return used_on_card(card_in_pci_slot(index));
 }
 
 api::ProcessList api::smi_processes(int index) {
   const Lock lock;
+  await_handlers();
   const int card = card_in_pci_slot(index);
   const int device = device_of_card(card);
   ProcessList list{};

@@ -17,8 +17,8 @@ void refund_chunk(int device);
 void charge_from_chunk(int device, uint64_t size_bytes);
 void refund_to_chunk(int device, uint64_t size_bytes);
 Status charge_context(int device);
-Status charge_stream(int device);
-void refund_stream(int device);
+Status charge_stream(int device, uint64_t size_bytes);
+void refund_stream(int device, uint64_t size_bytes);
 Status charge_pinned(uint64_t size_bytes);
 void refund_pinned(uint64_t size_bytes);
 

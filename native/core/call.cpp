@@ -112,6 +112,13 @@ void raise_device_fault() { state<Session>().fault = kIllegalAddress; }
 
 const std::vector<int>& visible_cards() { return state<Session>().cards; }
 
+int device_of_card(int card) {
+  for (size_t device = 0; device < visible_cards().size(); ++device) {
+    if (visible_cards()[device] == card) return device;
+  }
+  return -1;
+}
+
 std::vector<int> expected_visible_cards() {
   return state<Session>().initialized ? visible_cards() : read_visible_cards();
 }

@@ -32,6 +32,7 @@ Status device_fault();
 void raise_device_fault();
 
 const std::vector<int>& visible_cards();
+int device_of_card(int card);  // -1 if it is hidden
 inline const CardModel& model_of(int device) { return machine().models[visible_cards()[device]]; }
 std::vector<int> expected_visible_cards();  // usable before initialisation, which it does not cause
 Status check_device(int device);

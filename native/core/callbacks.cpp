@@ -49,23 +49,6 @@ void serve_one_callback(Workers& workers) {
   }
 }
 
-void add_worker(Workers& workers) {
-  // The program's signals belong to the program's threads.
-  sigset_t every_signal, previous;
-  sigfillset(&every_signal);
-  sigdelset(&every_signal, SIGSEGV);
-  pthread_sigmask(SIG_SETMASK, &every_signal, &previous);
-  pthread_t thread;
-  const int error = pthread_create(&thread, nullptr, serve_callbacks, &workers);
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error) {
-    fputs("vramlab: the host refused a thread for a stream callback\n", stderr);
-    abort();
-  }
-  pthread_detach(thread);
-  ++workers.idle;
-}
-
 // The host may wait for a callback by means of its own, so a callback cannot be left for later.
 Status queue_callback(const Callback& callback) {
   VRAMLAB_ENTER();
@@ -82,10 +65,29 @@ Status queue_callback(const Callback& callback) {
 
 }  // namespace
 
+void start_driver_thread(void* (*serve)(void*), void* data) {
+  // The program's signals belong to the program's threads.
+  sigset_t every_signal, previous;
+  sigfillset(&every_signal);
+  sigdelset(&every_signal, SIGSEGV);
+  pthread_sigmask(SIG_SETMASK, &every_signal, &previous);
+  pthread_t thread;
+  const int error = pthread_create(&thread, nullptr, serve, data);
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (error) {
+    fputs("vramlab: the host refused a thread for a stream callback\n", stderr);
+    abort();
+  }
+  pthread_detach(thread);
+}
+
 void start_callback(Stream& stream) {
   Workers& workers = state<Workers>();
-  if (workers.idle == 0) add_worker(workers);
-  --workers.idle;
+  if (workers.idle == 0) {
+    start_driver_thread(serve_callbacks, &workers);
+  } else {
+    --workers.idle;
+  }
   stream.is_in_callback = true;
   workers.ready.push_back(&stream);
   sem_post(&workers.ready_count);

@@ -5,6 +5,7 @@
 #include "blocks.h"
 #include "books.h"
 #include "check/growth.h"
+#include "hsa/runtime.h"
 #include "stream.h"
 
 namespace vramlab {
@@ -62,7 +63,8 @@ void deactivate(Context& context) {
 Status find_context(Handle handle, Context** context) {
   *context = handle ? lookup(state<Contexts>().by_handle, handle) : top_context();
   if (!*context) return kInvalidContext;
-  if (is_rocm()) return activate(**context);
+  // HSA has no current device, so pinning memory must not make a context on the first.
+  if (is_rocm()) return is_beneath_hip() ? kSuccess : activate(**context);
   return (*context)->is_active ? kSuccess : kContextDestroyed;
 }
 

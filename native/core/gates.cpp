@@ -3,6 +3,7 @@
 #include <map>
 
 #include "export.h"
+#include "hsa/runtime.h"
 #include "timeline.h"
 
 namespace vramlab {
@@ -42,6 +43,20 @@ void outlast_patience(void* stream) {
   }
 }
 
+Status shut_gate(Handle handle, Nanoseconds patience) {
+  VRAMLAB_ENTER();
+  Stream* stream;
+  VRAMLAB_TRY(find_stream(handle, &stream));
+  Work gate;
+  gate.gatekeeper = pthread_self();
+  const Point point = enqueue(*stream, std::move(gate));
+  state<Gates>().newest = point.tick;
+  state<Gates>().patience = patience;
+  renew();
+  try_run(point);  // what is ahead of a kernel that has begun is over
+  return kSuccess;
+}
+
 }  // namespace
 
 bool pass_gate(Stream& stream, Need need) {
@@ -74,19 +89,9 @@ void forget_questions() { state<Gates>().questions.clear(); }
 
 }  // namespace vramlab
 
-int vramlab_gate(void* handle, uint64_t patience_ns) {
+int vramlab_gate(void* stream, uint64_t patience_ns) {
   using namespace vramlab;
-  VRAMLAB_ENTER();
-  Stream* stream;
-  VRAMLAB_TRY(find_stream(reinterpret_cast<Handle>(handle), &stream));
-  Work gate;
-  gate.gatekeeper = pthread_self();
-  const Point point = enqueue(*stream, std::move(gate));
-  state<Gates>().newest = point.tick;
-  state<Gates>().patience = patience_ns;
-  renew();
-  try_run(point);  // what is ahead of a kernel that has begun is over
-  return kSuccess;
+  return on_stream(stream, [&](Handle handle) { return shut_gate(handle, patience_ns); });
 }
 
 void vramlab_renew_gates() {

@@ -2,6 +2,7 @@
 #include "check/guards.h"
 #include "defects.h"
 #include "history.h"
+#include "hsa/runtime.h"
 #include "reach.h"
 #include "timeline.h"
 
@@ -26,16 +27,12 @@ void declare_range(const vramlab_range& declared, Point point, const SharedOrigi
   raise_device_fault();
 }
 
-}  // namespace
-}  // namespace vramlab
-
-int vramlab_kernel(void* handle, const char* name, const vramlab_range* ranges, size_t count) {
-  using namespace vramlab;
+Status declare_kernel(Handle handle, const char* name, const vramlab_range* ranges, size_t count) {
   const Site site;
   VRAMLAB_ENTER();
   if (count && !ranges) return kInvalidValue;
   Stream* stream;
-  VRAMLAB_TRY(find_stream(reinterpret_cast<Handle>(handle), &stream));
+  VRAMLAB_TRY(find_stream(handle, &stream));
   apply_implicit_waits(*stream);
   const Point predecessors = stream->end(), in_the_way = in_the_way_of(*stream);
   const Point point = enqueue(*stream, Work());
@@ -53,13 +50,22 @@ int vramlab_kernel(void* handle, const char* name, const vramlab_range* ranges, 
   return kSuccess;
 }
 
-int vramlab_hold(void* handle) {
-  using namespace vramlab;
+Status queue_hold(Handle handle) {
   VRAMLAB_ENTER();
   Stream* stream;
-  VRAMLAB_TRY(find_stream(reinterpret_cast<Handle>(handle), &stream));
+  VRAMLAB_TRY(find_stream(handle, &stream));
   Work hold;
   hold.hold_rounds = kHoldRounds;
   enqueue(*stream, std::move(hold));
   return kSuccess;
 }
+
+}  // namespace
+}  // namespace vramlab
+
+int vramlab_kernel(void* stream, const char* name, const vramlab_range* ranges, size_t count) {
+  using namespace vramlab;
+  return on_stream(stream, [&](Handle own) { return declare_kernel(own, name, ranges, count); });
+}
+
+int vramlab_hold(void* stream) { return vramlab::on_stream(stream, vramlab::queue_hold); }

@@ -46,5 +46,6 @@ api::Card describe_card(int card);
 
 // The card behind each device ordinal, by the visibility variables as they are now.
 std::vector<int> read_visible_cards();
+std::vector<int> read_rocr_cards();  // before HIP applies its own variable
 
 }  // namespace vramlab

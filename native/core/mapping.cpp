@@ -31,11 +31,6 @@ Reservation& reservation_of(const Block& mapping) {
   return first_ending_after(state<Reservations>(), mapping.range.begin)->second;
 }
 
-bool has_blocks_in(Range range) {
-  const auto next = first_ending_after(blocks(), range.begin);
-  return next != blocks().end() && next->first < range.end;
-}
-
 // The mappings that make up exactly this range, or none.
 std::vector<Block*> whole_mappings(Range range) {
   std::vector<Block*> found;

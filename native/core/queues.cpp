@@ -12,7 +12,8 @@ struct HardwareQueues : std::map<std::pair<int, int>, std::vector<HardwareQueue>
 }  // namespace
 
 void join_hardware_queue(Stream& stream) {
-  if (!machine().hardware_queues) return;
+  // AMD's own HIP shares its queues itself.
+  if (!machine().hardware_queues || stream.role == Stream::Role::queue) return;
   auto& queues = state<HardwareQueues>()[{stream.context->device, stream.priority}];
   queues.resize(machine().hardware_queues);
   const auto has_fewer = [](auto& one, auto& other) { return one.streams < other.streams; };

@@ -36,6 +36,7 @@ bool advance(Point point, Need need) {
       start_callback(stream);
       return false;
     }
+    if (work.task && !work.task->is_ready()) return false;
     if (work.task && !device_fault()) work.task->run();
     retire_front(stream);
   }
@@ -114,8 +115,10 @@ void cancel(Point point) {
 
 bool try_run(Point point) { return advance(point, Need::wanted); }
 
+void insist_on(Point point) { advance(point, Need::awaited); }
+
 void ask_for(Handle object, Point point) {
-  if (!point.has_run() && is_waiting_by_asking(object)) advance(point, Need::awaited);
+  if (!point.has_run() && is_waiting_by_asking(object)) insist_on(point);
 }
 
 Status run(Point point) {
@@ -129,15 +132,19 @@ Status run(Point point) {
 
 void run_soon(Point point) {
   end_watches_before(point.stream->clock);  // the host learns of this work by means of its own
-  point.stream->urgent = point.tick;
+  point.stream->urgent = std::max(point.stream->urgent, point.tick);
   advance(point, Need::watched);
+}
+
+void run_urgent_work() {
+  for (Stream* each : all_streams()) advance({each, each->urgent}, Need::watched);
+  announce_progress();
 }
 
 void finish_callback(Stream& stream) {
   stream.is_in_callback = false;
   retire_front(stream);
-  for (Stream* each : all_streams()) advance({each, each->urgent}, Need::watched);
-  announce_progress();
+  run_urgent_work();
 }
 
 void order_host_after(const Clock& clock) {

@@ -48,18 +48,6 @@ Stream* recycle_stream() {
   return stream;
 }
 
-// Work that is still queued stays queued.
-void close_stream(Stream& stream) {
-  if (stream.role == Stream::Role::created) {
-    --ledger().streams;
-    refund_stream(stream.context->device);
-  }
-  leave_hardware_queue(stream);
-  state<Streams>().open.erase(stream.handle);
-  state<Streams>().closed.push_back(&stream);
-  stream.handle = 0;
-}
-
 Stream* open_stream_named(Handle handle) {
   Stream** found = lookup(state<Streams>().open, handle);
   return found ? *found : nullptr;
@@ -115,6 +103,17 @@ Stream& open_stream(Context& context, Stream::Role role, unsigned flags, int pri
   return *stream;
 }
 
+void close_stream(Stream& stream) {
+  if (stream.role == Stream::Role::created) {
+    --ledger().streams;
+    refund_stream(stream.context->device, machine().stream_bytes);
+  }
+  leave_hardware_queue(stream);
+  state<Streams>().open.erase(stream.handle);
+  state<Streams>().closed.push_back(&stream);
+  stream.handle = 0;
+}
+
 void close_streams_of(Context& context) {
   for (Stream* stream : all_streams()) {
     if (stream->handle && stream->context == &context) close_stream(*stream);
@@ -138,7 +137,7 @@ Status api::stream_create(Handle* handle, unsigned flags, int priority) {
   Context* context;
   VRAMLAB_TRY(current_context(&context));
   if (!handle || flags > kStreamNonBlocking) return kInvalidValue;
-  VRAMLAB_TRY(charge_stream(context->device));
+  VRAMLAB_TRY(charge_stream(context->device, machine().stream_bytes));
   return store(handle, open_stream(*context, Stream::Role::created, flags, priority).handle);
 }
 

@@ -46,6 +46,7 @@ class Clock {
 // What a piece of work does when its turn comes. It runs under the lock.
 struct Task {
   virtual ~Task() = default;
+  virtual bool is_ready() const { return true; }
   virtual void run() = 0;
 };
 
@@ -79,7 +80,7 @@ struct HardwareQueue {
 
 // Never deleted, so points stay valid. Once closed and seen by the host, it is reused.
 struct Stream {
-  enum class Role { created, legacy, per_thread };
+  enum class Role { created, legacy, per_thread, queue };  // the last is HSA's
 
   Handle handle = 0;  // 0 once closed
   Context* context = nullptr;
@@ -106,6 +107,7 @@ bool Point::is_seen_by_host() const { return !stream || stream->seen >= tick; }
 // stream.cpp: lifetime
 
 Stream& open_stream(Context& context, Stream::Role role, unsigned flags, int priority);
+void close_stream(Stream& stream);  // work that is still queued stays queued
 void close_streams_of(Context& context);
 Status find_stream(Handle handle, Stream** stream);
 const std::vector<Stream*>& all_streams();
@@ -130,10 +132,13 @@ void cancel(Point point);
 bool try_run(Point point);
 // The host is about to be refused `object`, which is behind `point`. Gates yield if it insists.
 void ask_for(Handle object, Point point);
-// As try_run, but it ends gates and waits for callbacks. Like all that wait, it releases the lock.
+// As try_run, but it ends gates, since this thread is waiting.
+void insist_on(Point point);
+// As insist_on, but it waits for callbacks. Like all that wait, it releases the lock.
 Status run(Point point);
 // Run up to a point as soon as callbacks allow, though nobody waits.
 void run_soon(Point point);
+void run_urgent_work();
 void finish_callback(Stream& stream);
 
 void order_host_after(const Clock& clock);
@@ -150,6 +155,7 @@ Point in_the_way_of(const Stream& stream);
 
 // callbacks.cpp
 
+void start_driver_thread(void* (*serve)(void*), void* data);
 void start_callback(Stream& stream);
 bool is_callback_thread();
 bool follows_unfinished_callback(const Stream& stream);

@@ -37,14 +37,14 @@ struct CopyTask final : Task {
 };
 
 struct FillTask final : Task {
-  FillTask(const Region& to, uint32_t value, size_t element_bytes, SharedOrigin origin)
+  FillTask(const Region& to, uint64_t value, size_t element_bytes, SharedOrigin origin)
       : to_(to), value_(value), element_bytes_(element_bytes), origin_(std::move(origin)) {}
 
   void run() override;
 
  private:
   Region to_;
-  uint32_t value_;
+  uint64_t value_;
   size_t element_bytes_;
   SharedOrigin origin_;
 };

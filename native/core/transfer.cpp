@@ -1,11 +1,13 @@
 // Copies and fills: which are legal, and which block the host.
+#include "transfer.h"
+
 #include "check/growth.h"
 #include "check/guards.h"
 #include "defects.h"
 #include "history.h"
+#include "hsa/runtime.h"
 #include "injection.h"
 #include "reach.h"
-#include "tasks.h"
 #include "timeline.h"
 #include "watch.h"
 
@@ -46,11 +48,12 @@ Status locate(Region& region, const Stream& stream, bool writes) {
 void record_region(const Region& region, bool writes, Point point, const SharedOrigin& origin) {
   if (region.space == Space::pageable) return;
   if (!live_block_at(region.address)) return report_stale_access(*origin, region.extent());
+  const bool holds_memory = is_rocm() && !is_beneath_hip();  // there, HIP must see to it
   if (region.pitch == region.width_bytes) {
-    return record_access({point, region.extent(), writes, origin, is_rocm()});
+    return record_access({point, region.extent(), writes, origin, holds_memory});
   }
   for (uint64_t row = 0; row < region.height; ++row) {
-    record_access({point, region.row(row), writes, origin, is_rocm()});
+    record_access({point, region.row(row), writes, origin, holds_memory});
   }
 }
 
@@ -76,42 +79,11 @@ bool source_must_not_change(const Region& from, const Stream& stream) {
          pending_accesses(from.extent(), true).points().empty();
 }
 
-Point enqueue_task(Stream& stream, std::unique_ptr<Task> task) {
-  Work work;
-  work.task = std::move(task);
-  return enqueue(stream, std::move(work));
-}
-
 Status queue_copy(Stream& stream, const Region& to, const Region& from, api::Form form,
                   const Site& site) {
   const bool blocks_host = copy_blocks_host(to, from, form);
-  const SharedOrigin origin = origin_on(stream, copy_name(to, from), site);
-  auto task = std::make_unique<CopyTask>(to, from, origin);
-  std::shared_ptr<SourceWatch> watch;
-  apply_implicit_waits(stream);
-  if (!blocks_host && from.space == Space::pageable) {
-    if (staged_bytes() + from.extent().size() > kStagingLimit && try_run(stream.end()) &&
-        try_run(in_the_way_of(stream))) {
-      task->run();
-      task.reset();
-    } else {
-      task->stage();
-    }
-  } else if (!blocks_host && source_must_not_change(from, stream)) {
-    watch = std::make_shared<SourceWatch>(from, origin);
-    task->check_before_running(watch);
-  }
-  const Point point = enqueue_task(stream, std::move(task));
-  model_copy(stream, to, from, copy_name(to, from));
-  if (watch) watch_until_seen(watch, point);
-  record_region(from, false, point, origin);
-  record_region(to, true, point, origin);
-  if (to.space != Space::device) track_wait(Wait::for_result);
-  if (!blocks_host) {
-    if (watch) guard_upload(from, point, origin, std::move(watch));
-    if (to.space == Space::pinned) guard_download(to, point, origin);
-    return kSuccess;
-  }
+  const Point point = enqueue_copy(stream, to, from, site, blocks_host);
+  if (!blocks_host) return kSuccess;
   const Status status = synchronize(stream.clock);
   if (status) cancel(point);  // it may point into the caller's buffer
   return status;
@@ -122,14 +94,55 @@ Status queue_fill(Stream& stream, Region& to, uint32_t value, size_t element_byt
   VRAMLAB_TRY(locate(to, stream, true));
   if (to.space == Space::pageable) return kInvalidValue;
   if (!is_rocm() && (to.address | to.pitch) % element_bytes) return kInvalidValue;
-  const SharedOrigin origin = origin_on(stream, operation, site);
-  auto task = std::make_unique<FillTask>(to, value, element_bytes, origin);
-  record_region(to, true, enqueue_task(stream, std::move(task)), origin);
-  model_kernel(stream, operation);
+  enqueue_fill(stream, to, value, element_bytes, operation, site);
   return kSuccess;
 }
 
 }  // namespace
+
+Point enqueue_task(Stream& stream, std::unique_ptr<Task> task) {
+  Work work;
+  work.task = std::move(task);
+  return enqueue(stream, std::move(work));
+}
+
+Point enqueue_copy(Stream& stream, const Region& to, const Region& from, const Site& site,
+                   bool is_awaited) {
+  const SharedOrigin origin = origin_on(stream, copy_name(to, from), site);
+  auto task = std::make_unique<CopyTask>(to, from, origin);
+  std::shared_ptr<SourceWatch> watch;
+  apply_implicit_waits(stream);
+  // AMD's own HIP does its staging itself.
+  if (!is_awaited && from.space == Space::pageable && !is_beneath_hip()) {
+    if (staged_bytes() + from.extent().size() > kStagingLimit && try_run(stream.end()) &&
+        try_run(in_the_way_of(stream))) {
+      task->run();
+      task.reset();
+    } else {
+      task->stage();
+    }
+  } else if (!is_awaited && source_must_not_change(from, stream)) {
+    watch = std::make_shared<SourceWatch>(from, origin);
+    task->check_before_running(watch);
+  }
+  const Point point = enqueue_task(stream, std::move(task));
+  model_copy(stream, to, from, copy_name(to, from));
+  if (watch) watch_until_seen(watch, point);
+  record_region(from, false, point, origin);
+  record_region(to, true, point, origin);
+  if (to.space != Space::device) track_wait(Wait::for_result);
+  if (watch) guard_upload(from, point, origin, std::move(watch));
+  if (!is_awaited && to.space == Space::pinned) guard_download(to, point, origin);
+  return point;
+}
+
+void enqueue_fill(Stream& stream, const Region& to, uint64_t value, size_t element_bytes,
+                  const char* operation, const Site& site) {
+  const SharedOrigin origin = origin_on(stream, operation, site);
+  auto task = std::make_unique<FillTask>(to, value, element_bytes, origin);
+  record_region(to, true, enqueue_task(stream, std::move(task)), origin);
+  model_kernel(stream, operation);
+}
 
 Status api::copy(Rows to_rows, Rows from_rows, size_t width_bytes, size_t height,
                  Direction direction, Handle handle, Form form) {

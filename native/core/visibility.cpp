@@ -57,21 +57,27 @@ std::vector<int> filter_cards(const std::vector<int>& cards, const char* list, O
   return chosen;
 }
 
-}  // namespace
-
-std::vector<int> read_visible_cards() {
+std::vector<int> all_cards() {
   const char* order = getenv("CUDA_DEVICE_ORDER");
   const bool by_pci = !is_rocm() && order && strcmp(order, "PCI_BUS_ID") == 0;
   std::vector<int> cards;
   for (int index = 0; index < machine().cards; ++index) {
     cards.push_back(by_pci ? card_in_pci_slot(index) : index);
   }
+  return cards;
+}
+
+}  // namespace
+
+std::vector<int> read_rocr_cards() {
+  return filter_cards(all_cards(), getenv("ROCR_VISIBLE_DEVICES"), OnDuplicate::end_list);
+}
+
+std::vector<int> read_visible_cards() {
   const char* cuda_list = getenv("CUDA_VISIBLE_DEVICES");
-  if (!is_rocm()) return filter_cards(cards, cuda_list, OnDuplicate::hide_all);
+  if (!is_rocm()) return filter_cards(all_cards(), cuda_list, OnDuplicate::hide_all);
   // HIP on Windows does not run on ROCr.
-  if (machine().platform != api::Platform::windows) {
-    cards = filter_cards(cards, getenv("ROCR_VISIBLE_DEVICES"), OnDuplicate::end_list);
-  }
+  const auto cards = machine().platform == api::Platform::windows ? all_cards() : read_rocr_cards();
   const char* hip_list = getenv("HIP_VISIBLE_DEVICES");
   return filter_cards(cards, hip_list ? hip_list : cuda_list, OnDuplicate::skip);
 }
