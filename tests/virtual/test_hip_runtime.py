@@ -89,11 +89,11 @@ def test_a_path_that_names_no_one_runtime_is_refused(tmp_path, plain):
         tmp_path / "absent": "No such file",
         tmp_path: "there is no libamdhip64",
         tmp_path / "two": r"several runtimes; name one: .*so\.6, .*so\.7",
-        tmp_path / "two/lib/libamdhip64.so.7": "not a library",
+        tmp_path / "two/lib/libamdhip64.so.7": "not a HIP runtime",
         tmp_path / "cut.so": "not a library",
         library(tmp_path / "other.so", "int other;"): "not a HIP runtime",
         launch.library_dir("rocm").parent: "vramlab's virtual HIP",
-        launch.library_dir("rocm") / "libamdhip64.so": "vramlab's virtual HIP",
+        **dict.fromkeys(launch.library_dir("rocm").glob("libamdhip64*"), "vramlab's virtual HIP"),
     }
     for path, problem in problems.items():
         with pytest.raises(UsageError, match=problem):

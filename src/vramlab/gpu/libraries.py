@@ -31,8 +31,9 @@ def candidates(vendor: str, *, windows: bool) -> Iterator[str]:
     names = (WINDOWS_NAMES if windows else LINUX_NAMES)[vendor]
     # torch's ROCm wheel carries a runtime and will load that one, whatever we have loaded.
     bundled = _torch_library_folders() if vendor == "rocm" else []
-    if REAL_HIP_VARIABLE in os.environ:
-        bundled = []
+    if vendor == "rocm" and REAL_HIP_VARIABLE in os.environ:
+        # By its path, since Python's own RPATH may lead a bare name to another.
+        bundled = _install_folders(vendor, windows=windows)[:1]
     for folders in (bundled, [None], _install_folders(vendor, windows=windows)):
         for folder in folders:
             for name in names:

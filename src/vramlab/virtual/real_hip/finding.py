@@ -35,10 +35,12 @@ def find_library(word: str) -> Path:
             raise UsageError(f"{path} is neither a library nor a folder")
         if any(map(is_virtual_hip, found)):
             raise UsageError(f"{path} is vramlab's virtual HIP, which runs without this option")
-    if not found:
-        raise UsageError(f"there is no libamdhip64 in {path}, or in its library folders")
-    if len(found) > 1:
-        raise UsageError(f"{path} has several runtimes; name one: {', '.join(map(str, found))}")
+        if not found:
+            raise UsageError(f"there is no libamdhip64 in {path}, or in its library folders")
+        if len(found) > 1:
+            raise UsageError(f"{path} has several runtimes; name one: {', '.join(map(str, found))}")
+        if not _is_elf_with(found[0], "hipRuntimeGetVersion"):
+            raise UsageError(f"{found[0]} is not a HIP runtime: no library with HIP's functions")
     return found[0]
 
 
@@ -77,7 +79,12 @@ def build_of(library: Path) -> str:
 
 
 def is_virtual_hip(library: Path) -> bool:
-    return launch.CORE_LIBRARY.encode() in library.read_bytes()
+    return _is_elf_with(library, launch.CORE_LIBRARY)
+
+
+def _is_elf_with(path: Path, name: str) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF" and name.encode() in file.read()
 
 
 def _canonical(file: Path) -> Path:

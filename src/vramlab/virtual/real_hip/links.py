@@ -58,8 +58,8 @@ def _choose_links(library: Path) -> dict[str, Path]:
     stand_in = launch.hsa_library()
     links = dict.fromkeys(LINUX_NAMES["rocm"], library)
     links |= dict.fromkeys((stand_in.name, "libhsa-runtime64.so"), stand_in)
-    smi = launch.library_dir("rocm") / launch.AMD_SMI_LIBRARY
-    links |= {ours.name: ours for ours in (launch.core_library(), smi)}
+    ours = (launch.core_library(), *launch.library_dir("rocm").iterdir())  # AMD SMI among them
+    links |= {file.name: file for file in ours if not file.name.startswith("libamdhip64")}
     shelf = _Shelf(library)
     links |= {file.name: file for file in library.resolve().parent.glob("libhiprtc*.so*")}
     # From 6.4 on, HIP opens comgr itself, and finds no device without it.

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from vramlab.errors import CannotRunError, UsageError
+from vramlab.errors import CannotRunError
 from vramlab.gpu.hip import spell_version
 from vramlab.virtual import launch
 from vramlab.virtual.machines import Machine
@@ -46,11 +46,9 @@ def _version_on(machine: Machine, runtime: launch.HipRuntime) -> str:
         )
     except subprocess.TimeoutExpired:
         raise CannotRunError(f"{failure}: no answer in {_TRIAL_LIMIT_S} s") from None
-    answer = re.search(r"^vramlab-hip (\w+)$", child.stdout, re.MULTILINE)
+    answer = re.search(r"^vramlab-hip (\d+)$", child.stdout, re.MULTILINE)
     if answer is None:
         words = child.stderr.replace(f"{runtime.prefix}/lib/", "").strip().splitlines()[-3:]
         words += [f"it was ended by signal {-child.returncode}"] if child.returncode < 0 else []
         raise CannotRunError(f"{failure}: {'; '.join(words) or f'status {child.returncode}'}")
-    if answer[1] == "none":
-        raise UsageError(f"{runtime.path} is not a HIP runtime: it has no hipRuntimeGetVersion")
     return spell_version(int(answer[1]))

@@ -1,17 +1,12 @@
 """Run as a script, before anything depends on a runtime: loads it, and fills some memory."""
 
 import ctypes
+import os
 import sys
 
 
 def main() -> None:
-    try:
-        hip = ctypes.CDLL("libamdhip64.so")
-    except OSError as error:
-        sys.exit(str(error))
-    if not hasattr(hip, "hipRuntimeGetVersion"):
-        print("\nvramlab-hip none")
-        return
+    hip = ctypes.CDLL(f"{os.environ['ROCM_PATH']}/lib/libamdhip64.so")
     version, block, size = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_size_t(4096)
     for name, *arguments in (
         ("hipInit", 0),
@@ -27,4 +22,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, AttributeError) as error:
+        sys.exit(str(error))
