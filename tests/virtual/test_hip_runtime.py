@@ -125,9 +125,16 @@ def test_children_get_the_runtime_and_no_other_library_of_its_folder(tmp_path):
     folder = tmp_path / "a prefix/lib"
     own = library(folder / "own/libown.so.1", "int own;")
     library(folder / "libamd_comgr.so.93", "int comgr;", own, "-Wl,-rpath,$ORIGIN/own")
-    hip = runtime(folder, "-lm", start='!dlopen("libamd_comgr.so.93", 1)')
+    beside = library(folder / "libbeside.so.1", "int beside;")
+    hip = runtime(
+        folder, "-lm", beside, "-Wl,-rpath,$ORIGIN", start='!dlopen("libamd_comgr.so.93", 1)'
+    )
     for name in ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libhsa-runtime64.so.1"):
-        (folder / name).write_text("this would end any process that loaded it")
+        library(
+            folder / name,
+            "__attribute__((constructor)) void f() { __builtin_trap(); }",
+            "-nostdlib",
+        )
     opened = open_runtime(str(hip), [MACHINE])
     script = """if True:
         import ctypes, os

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from vramlab.errors import CannotRunError, UsageError
 from vramlab.repro.trial.bench import gpus_of, machine_of
 from vramlab.results.model import Case, Run
-from vramlab.virtual import DEFAULT_MACHINES
 from vramlab.virtual.launch import HipRuntime
-from vramlab.virtual.machines import load_machine
 from vramlab.virtual.real_hip.opening import open_runtime
 
 
@@ -16,7 +14,7 @@ def narrowed_to(word: str, run: Run) -> tuple[Run, dict[str, HipRuntime]]:
     recorded = [gpus.hip_runtime for gpus in run.environment.gpus if gpus.hip_runtime]
     if not recorded:
         raise UsageError("this run did not use a real HIP runtime")
-    runtime = open_runtime(word, [load_machine(DEFAULT_MACHINES["rocm"])])
+    runtime = open_runtime(word)
     alike = [each for each in recorded if each.version == runtime.version]
     names = {each.name for each in [e for e in alike if e.build == runtime.build] or alike}
     if not names:
@@ -38,9 +36,9 @@ def _reopen(run: Run, case: Case) -> HipRuntime:
         raise UsageError(f"the run does not describe its HIP runtime {case.hip_runtime}")
     recorded = gpus.hip_runtime
     problem = f"the run used HIP {recorded.version}; give a copy of it with --hip-runtime"
-    machine = machine_of(run, case) or load_machine(DEFAULT_MACHINES["rocm"])
+    machine = machine_of(run, case)
     try:
-        runtime = open_runtime(recorded.path, [machine])
+        runtime = open_runtime(recorded.path, [machine] if machine else [])
     except UsageError as error:
         raise CannotRunError(f"{error}; {problem}") from None
     if runtime.build != recorded.build:

@@ -112,7 +112,7 @@ def _real_hip_lines() -> list[str]:
 
 def _real_hip_line(library: Path) -> str:
     try:
-        runtime = open_runtime(str(library), [load_machine(DEFAULT_MACHINES["rocm"])])
+        runtime = open_runtime(str(library))
     except CommandError as error:
         return f"  {error}"
     return f"  {runtime.version} at {runtime.path}"

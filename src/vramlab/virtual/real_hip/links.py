@@ -68,7 +68,8 @@ def _choose_links(library: Path) -> dict[str, Path]:
     with tempfile.TemporaryDirectory(prefix="vramlab-") as draft:
         while True:
             _link(Path(draft), links)
-            needs = _ask_loader(Path(draft, LINUX_NAMES["rocm"][0]), draft, opened)
+            # Not as the program itself, whose $ORIGIN newer loaders take from behind the link.
+            needs = _ask_loader(launch.core_library(), draft, [LINUX_NAMES["rocm"][0], *opened])
             wanted = [*needs.absent, *needs.too_old, *filter(_ROCM_LIBRARY.match, needs.found)]
             more = {n: file for n in wanted if n not in links and (file := shelf.take(n))}
             if not more:

@@ -11,20 +11,21 @@ from pathlib import Path
 from vramlab.errors import CannotRunError
 from vramlab.gpu.hip import spell_version
 from vramlab.virtual import launch
-from vramlab.virtual.machines import Machine
+from vramlab.virtual.machines import Machine, load_machine
 from vramlab.virtual.real_hip import finding, links
 
 _TRIAL_LIMIT_S = 120
+_WIDELY_KNOWN_MACHINE = "mi300x"  # old runtimes know its architecture too
 
 
-def open_runtime(word: str, machines: Iterable[Machine]) -> launch.HipRuntime:
-    """The runtime at a file or a prefix, once it has started on each of `machines`."""
+def open_runtime(word: str, machines: Iterable[Machine] = ()) -> launch.HipRuntime:
+    """The runtime at a file or a prefix, once it has started on each of `machines`, or on one."""
     if reason := launch.why_unavailable():
         raise CannotRunError(reason)
     library = finding.find_library(word)
     prefix = links.make_prefix(library)
     runtime = launch.HipRuntime(str(library), "", finding.build_of(library), str(prefix))
-    for machine in machines:
+    for machine in list(machines) or [load_machine(_WIDELY_KNOWN_MACHINE)]:
         runtime = dataclasses.replace(runtime, version=_version_on(machine, runtime))
     return runtime
 
@@ -50,5 +51,7 @@ def _version_on(machine: Machine, runtime: launch.HipRuntime) -> str:
     if answer is None:
         words = child.stderr.replace(f"{runtime.prefix}/lib/", "").strip().splitlines()[-3:]
         words += [f"it was ended by signal {-child.returncode}"] if child.returncode < 0 else []
+        if "hipErrorNoDevice" in child.stderr:
+            words.append("if the card is newer than the runtime, choose another machine")
         raise CannotRunError(f"{failure}: {'; '.join(words) or f'status {child.returncode}'}")
     return spell_version(int(answer[1]))
