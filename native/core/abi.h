@@ -15,6 +15,7 @@ enum Status : int {
   kOutOfMemory = 2,
   kNotInitialized = 3,
   kDeinitialized = 4,
+  kBadPitch = 12,
   kBadCopyDirection = 21,
   kNoDevice = 100,
   kInvalidDevice = 101,
@@ -42,6 +43,7 @@ constexpr unsigned kEventInterprocess = 4;
 constexpr int kMemoryHost = 1;
 constexpr int kMemoryDevice = 2;
 constexpr int kLocationDevice = 1;
+constexpr int kLocationHost = 2;
 constexpr int kAllocationPinned = 1;
 constexpr int kAccessRead = 1;
 constexpr int kAccessReadWrite = 3;
@@ -62,12 +64,15 @@ enum PointerAttribute : int {
   kPointerMemoryType = 2,
   kPointerOnDevice = 3,
   kPointerOnHost = 4,
+  kPointerSyncsMemoryOperations = 6,
   kPointerBufferId = 7,
   kPointerIsManaged = 8,
   kPointerOrdinal = 9,
+  kPointerCanBeShared = 10,
   kPointerRangeStart = 11,
   kPointerRangeSize = 12,
   kPointerMapped = 13,
+  kPointerAccessFlags = 16,
   kPointerPool = 17,
 };
 

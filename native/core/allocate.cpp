@@ -10,6 +10,7 @@ namespace vramlab {
 namespace {
 
 constexpr uint64_t kLargestSharedBlock = kMiB;
+constexpr uint64_t kHipPitchBytes = 256;
 
 struct SharedGranules {
   struct Space : FreeList {
@@ -72,15 +73,16 @@ void release_plain_block(const Block& block) {
 void free_blocks_of(const Context& context) {
   for (auto entry = blocks().begin(); entry != blocks().end();) {
     const Block& block = entry++->second;
-    if (block.context != &context) continue;
+    // With several devices, HIP's host memory belongs to none of them.
+    const bool outlives_it = is_rocm() && block.is_on_host() && visible_cards().size() > 1;
+    if (block.context != &context || outlives_it) continue;
     (block.is_on_host() ? release_host_block : release_plain_block)(block);
   }
 }
 
-Block* block_to_free(Address address) {
+Block* block_starting_at(Address address) {
   Block* block = live_block_at(address);
-  // HIP looks the address up by range, and frees the whole block.
-  return block && (is_rocm() || block->range.begin == address) ? block : nullptr;
+  return block && block->range.begin == address ? block : nullptr;
 }
 
 Status free_block(Block& block, Stream* stream, const Site& site) {
@@ -95,7 +97,40 @@ Status free_block(Block& block, Stream* stream, const Site& site) {
   return kInvalidValue;
 }
 
+Status free_as_hip_does(Block& block, Address address, const char* operation, Stream* stream,
+                        const Site& site) {
+  if (block.kind == Block::Kind::mapped) {
+    report_misuse(operation, site,
+                  "is given a mapping of " + describe(block.range) +
+                      ". HIP returns no memory, and can no longer unmap it");
+    block.is_disowned = true;
+    return synchronize_device(block.device);
+  }
+  if (block.kind == Block::Kind::registered) {
+    report_misuse(operation, site,
+                  "is given registered memory, " + describe(block.range) +
+                      ". HIP 7.2 unregisters it, and HIP 6 aborts");
+    return unregister_as_hip_does(block, site);
+  }
+  if (address != block.range.begin) {
+    report_misuse(operation, site,
+                  format("is given an address %lu bytes into a block of %s. HIP frees all of it",
+                         address - block.range.begin, describe(block.range).c_str()));
+  }
+  if (block.kind == Block::Kind::pooled && !stream) {  // unlike CUDA, HIP waits for these too
+    const uint64_t id = block.id;
+    VRAMLAB_TRY(synchronize_device(block.device));
+    const Block* still_there = live_block_at(address);
+    if (!still_there || still_there->id != id) return kInvalidValue;
+  }
+  return free_block(block, stream, site);
+}
+
 Status api::allocate(Address* address, size_t size_bytes) {
+  return hip_allocate(address, size_bytes, 0);
+}
+
+Status api::hip_allocate(Address* address, size_t size_bytes, unsigned flags) {
   const Site site;
   VRAMLAB_ENTER();
   VRAMLAB_TRY(count_call(CallKind::allocate, kOutOfMemory));
@@ -106,13 +141,20 @@ Status api::allocate(Address* address, size_t size_bytes) {
   if (size_bytes > kLargestRequest) return kOutOfMemory;
   const bool is_shared = size_bytes <= kLargestSharedBlock;
   VRAMLAB_TRY((is_shared ? take_shared : take_granules)(address, context->device, size_bytes));
-  add_block(span(*address, size_bytes), Block::Kind::plain, context->device, context, site);
+  const Range range = span(*address, size_bytes);
+  add_block(range, Block::Kind::plain, context->device, context, site).flags = flags;
   return kSuccess;
 }
 
 Status api::allocate_pitched(Address* address, size_t* pitch, size_t width_bytes, size_t height) {
+  const uint64_t unit_bytes = is_rocm() ? kHipPitchBytes : kBlockAlignment;
+  if (is_rocm()) {
+    if (!address || !pitch) return kInvalidValue;
+    if (!width_bytes || !height) return allocate(address, 0);
+    if (width_bytes > SIZE_MAX - unit_bytes) return kInvalidValue;
+  }
   if (width_bytes > kLargestRequest) return kOutOfMemory;
-  VRAMLAB_TRY(store(pitch, round_up(width_bytes, kBlockAlignment)));
+  VRAMLAB_TRY(store(pitch, round_up(width_bytes, unit_bytes)));
   size_t size_bytes;
   if (__builtin_mul_overflow(*pitch, height, &size_bytes)) return kOutOfMemory;
   return allocate(address, size_bytes);
@@ -123,8 +165,20 @@ Status api::deallocate(Address address) {
   VRAMLAB_ENTER();
   if (!address) return kSuccess;
   VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
-  Block* block = block_to_free(address);
+  Block* block = block_starting_at(address);
   return block ? free_block(*block, nullptr, site) : kInvalidValue;
+}
+
+Status api::hip_free(Address address, const Handle* stream_handle) {
+  const Site site;
+  VRAMLAB_ENTER();
+  if (!address) return kSuccess;
+  VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
+  Stream* stream = nullptr;
+  if (stream_handle) VRAMLAB_TRY(find_stream(*stream_handle, &stream));
+  Block* block = block_meant_by(address);
+  if (!block) return kInvalidValue;
+  return free_as_hip_does(*block, address, stream ? "async free" : "free", stream, site);
 }
 
 }  // namespace vramlab

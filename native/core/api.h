@@ -99,6 +99,19 @@ Status unmap(Address address, size_t size_bytes);
 Status set_access(Address address, size_t size_bytes, const AccessDescription* list, size_t count);
 Status get_access(uint64_t* flags, const Location* location, Address address);
 
+// HIP's own forms of some calls above. Where those refuse a wrong call, as CUDA and the layer
+// beneath HIP do, these do with it what HIP does, and make it a finding.
+
+Status hip_allocate(Address* address, size_t size_bytes, unsigned flags);
+Status hip_free(Address address, const Handle* stream);  // no stream for a plain free
+Status hip_host_free(Address address);
+Status hip_host_register(Address address, size_t size_bytes, unsigned flags);
+Status hip_host_unregister(Address address);
+Status hip_address_range(Address* base, size_t* size_bytes, Address address);
+Status hip_unreserve(Address address, size_t size_bytes);
+Status hip_map(Address address, size_t size_bytes, size_t offset, Handle handle, uint64_t flags);
+Status hip_unmap(Address address, size_t size_bytes);
+
 // Copies and fills
 
 enum class Form { plain, async };  // cuMemcpy or cuMemcpyAsync; not all plain forms block

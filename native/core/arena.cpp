@@ -16,9 +16,36 @@ struct Arenas {
   Arena pinned{host_page_bytes()};
 };
 
-void* map_lazily(uint64_t size_bytes) {
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  return mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+struct View {
+  Range range;
+};
+
+struct Views : std::map<Address, View> {};  // of shared pages
+
+void* map_lazily(uint64_t size_bytes, int flags = MAP_PRIVATE, Address address = 0) {
+  void* mapped = mmap(bytes_at(address), size_bytes, PROT_READ | PROT_WRITE,
+                      flags | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) return mapped;
+  // With huge pages, sampling one byte in a granule would cost all of it.
+  madvise(mapped, size_bytes, MADV_NOHUGEPAGE);
+  madvise(mapped, size_bytes, MADV_DONTDUMP);
+  return mapped;
+}
+
+Status sharing_failure() {
+  perror("vramlab: the host refused to map one allocation twice, or in part");
+  return kUnknown;
+}
+
+// Shared pages keep their contents when they are discarded.
+void zero_shared_pages(Range pages) {
+  auto entry = first_ending_after(state<Views>(), pages.begin);
+  for (; entry != state<Views>().end() && entry->first < pages.end; ++entry) {
+    const Range part{std::max(pages.begin, entry->first),
+                     std::min(pages.end, entry->second.range.end)};
+    if (madvise(bytes_at(part.begin), part.size(), MADV_REMOVE) == 0) continue;
+    memset(bytes_at(part.begin), 0, part.size());
+  }
 }
 
 bool is_all_zero(const char* bytes, size_t size_bytes) {
@@ -83,9 +110,6 @@ Status Arena::grow(uint64_t size_bytes) {
             length);
     return kUnknown;
   }
-  // With huge pages, sampling one byte in a granule would cost all of it.
-  madvise(mapped, length, MADV_NOHUGEPAGE);
-  madvise(mapped, length, MADV_DONTDUMP);
   const Address begin = round_up(reinterpret_cast<Address>(mapped), kGranuleBytes);
   chunks_.push_back(span(begin, length - kGranuleBytes));
   free_.give(chunks_.back());
@@ -152,6 +176,7 @@ void zero_fill(Range range) {
     memset(bytes_at(range.begin), 0, range.size());
     return;
   }
+  zero_shared_pages(pages);
   memset(bytes_at(range.begin), 0, pages.begin - range.begin);
   memset(bytes_at(pages.end), 0, range.end - pages.end);
 }
@@ -183,6 +208,28 @@ void move_pages(Address to, Range from) {
   }
   if (page_map >= 0) close(page_map);
   discard_pages(from);
+}
+
+Status take_shared_pages(Address* home, uint64_t size_bytes) {
+  void* mapped = map_lazily(size_bytes, MAP_SHARED);
+  return mapped == MAP_FAILED ? sharing_failure() : store(home, mapped);
+}
+
+void give_shared_pages(Range home) { munmap(bytes_at(home.begin), home.size()); }
+
+// From an old size of 0, mremap makes a second mapping. Unlike a file, that needs no descriptor.
+Status show_shared_pages(Range view, Address home) {
+  const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+  if (mremap(bytes_at(home), 0, view.size(), flags, bytes_at(view.begin)) == MAP_FAILED) {
+    return sharing_failure();
+  }
+  state<Views>()[view.begin] = {view};
+  return kSuccess;
+}
+
+void hide_shared_pages(Range view) {
+  map_lazily(view.size(), MAP_PRIVATE | MAP_FIXED, view.begin);
+  state<Views>().erase(view.begin);
 }
 
 bool is_mapped_on_host(Range range) {

@@ -67,6 +67,11 @@ void zero_fill(Range range);
 void make_accessible(Range range);
 // Move contents to untouched memory, at a cost that depends on how much was ever written.
 void move_pages(Address to, Range from);
+// Shared pages can be shown at several addresses. Each place costs a kernel mapping.
+Status take_shared_pages(Address* home, uint64_t size_bytes);
+void give_shared_pages(Range home);
+Status show_shared_pages(Range view, Address home);
+void hide_shared_pages(Range view);  // which leaves it as untouched as the rest of its arena
 bool is_mapped_on_host(Range range);
 
 }  // namespace vramlab

@@ -17,7 +17,7 @@ struct PastFree {
 };
 
 struct Memory {
-  Blocks blocks;
+  Blocks blocks, overlapping_registrations;
   std::deque<PastFree> frees;  // newest first
   uint64_t last_id = 0;
 };
@@ -61,6 +61,18 @@ Block* block_at(Address address) {
 Block* live_block_at(Address address) {
   Block* block = block_at(address);
   return block && !block->is_freed ? block : nullptr;
+}
+
+Blocks& overlapping_registrations() { return state<Memory>().overlapping_registrations; }
+
+// HIP looks only at whatever starts nearest below the address, even if that ends short of it.
+Block* block_meant_by(Address address) {
+  const auto above = overlapping_registrations().upper_bound(address);
+  if (above == overlapping_registrations().begin()) return live_block_at(address);
+  Block& nearest = std::prev(above)->second;
+  const auto next = blocks().upper_bound(nearest.range.begin);
+  if (next != blocks().end() && next->first <= address) return live_block_at(address);
+  return address < nearest.range.end ? &nearest : nullptr;
 }
 
 bool has_blocks_in(Range range) {

@@ -17,11 +17,12 @@ struct Block {
   std::string site;
   uint64_t id = 0;
   Handle source = 0;                // the pool, or the physical allocation
-  unsigned flags = 0;               // as given for host memory
+  unsigned flags = 0;               // as given when it was made
   unsigned readers = 0;             // devices that may read a mapping
   unsigned writers = 0;             // and write it
-  unsigned extra_holds = 0;         // HIP lets one range be registered again
+  unsigned extra_holds = 0;         // beneath HIP, one range can be locked again
   bool is_freed = false;            // freed on a stream that may not have got that far
+  bool is_disowned = false;         // a mapping that HIP was told to free, and can no longer unmap
   bool is_in_system_calls = false;  // see check/guards.cpp
 
   bool is_on_host() const { return kind >= Kind::pinned; }
@@ -37,6 +38,11 @@ Block* block_at(Address address);  // freed ones too
 Block* live_block_at(Address address);
 bool has_blocks_in(Range range);
 
+// Registrations that HIP has accepted although they overlap a block. They are not among blocks().
+Blocks& overlapping_registrations();
+// The live block or overlapping registration that the driver takes an address to mean.
+Block* block_meant_by(Address address);
+
 // Whether `range` lies in one block, or in a run of adjacent mappings or CUDA registrations.
 bool is_backed(Range range);
 bool is_driver_address(Address address);
@@ -50,14 +56,21 @@ void report_stale_access(const Origin& origin, Range range);
 
 void release_plain_block(const Block& block);
 void free_blocks_of(const Context& context);
-// The block that a free of this address means, by the vendor's rules.
-Block* block_to_free(Address address);
+Block* block_starting_at(Address address);
 Status free_block(Block& block, Stream* stream, const Site& site);  // no stream for a plain free
+// What HIP does when `operation` gives up an address, whatever kind of block it is in.
+Status free_as_hip_does(Block& block, Address address, const char* operation, Stream* stream,
+                        const Site& site);
 bool is_in_shared_granule(Address address);
 
 // host.cpp
 
 void release_host_block(const Block& block);
 Status free_host_block(Block& block, const char* operation, const Site& site);
+Status unregister_as_hip_does(Block& registration, const Site& site);
+
+// mapping.cpp
+
+uint64_t reservation_bytes_around(const Block& mapping);
 
 }  // namespace vramlab

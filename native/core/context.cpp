@@ -11,6 +11,7 @@
 namespace vramlab {
 namespace {
 
+constexpr unsigned kScheduleSpin = 1;
 constexpr int kStackDepth = 64;
 thread_local Context* context_stack[kStackDepth];
 thread_local int stack_size = 0;
@@ -53,7 +54,7 @@ void deactivate(Context& context) {
   if (context.is_active) synchronize_device(context.device);
   if (!context.is_active) return;  // asked again, since another thread may have got in first
   close_streams_of(context);
-  destroy_events_of(context);
+  if (!is_rocm()) destroy_events_of(context);
   free_blocks_of(context);
   context.is_active = false;
   context.peers = 0;
@@ -88,6 +89,7 @@ Context& primary_context(int device) {
   if (!primary) {
     primary = &new_context(device);
     primary->is_primary = true;
+    primary->flags = is_rocm() ? kScheduleSpin : 0;
   }
   return *primary;
 }
@@ -135,6 +137,7 @@ Status api::primary_reset(int device) {
   VRAMLAB_TRY(check_initialized());
   VRAMLAB_TRY(check_device(device));
   deactivate(primary_context(device));
+  if (is_rocm()) primary_context(device).flags = kScheduleSpin;
   return kSuccess;
 }
 
@@ -142,7 +145,7 @@ Status api::primary_state(int device, unsigned* flags, int* active) {
   const Lock lock;
   VRAMLAB_TRY(check_initialized());
   VRAMLAB_TRY(check_device(device));
-  VRAMLAB_TRY(store(flags, primary_context(device).flags));
+  VRAMLAB_TRY(store<unsigned>(flags, is_rocm() ? 0 : primary_context(device).flags));
   return store<int>(active, primary_context(device).is_active);
 }
 
@@ -217,6 +220,7 @@ Status api::context_pop(Handle* handle) {
 
 Status api::context_flags(unsigned* flags) {
   VRAMLAB_ENTER();
+  if (is_rocm()) return store(flags, top_context()->flags);  // which needs no memory
   Context* context;
   VRAMLAB_TRY(current_context(&context));
   return store(flags, context->flags);

@@ -40,8 +40,8 @@ Status api::event_create(Handle* handle, unsigned flags) {
   VRAMLAB_TRY(count_call(CallKind::event_create, kOutOfMemory));
   Context* context;
   VRAMLAB_TRY(current_context(&context));
-  const unsigned legal_flags = is_rocm() ? 0xe000'0007 : 0x7;  // HIP adds three fence options
-  if (!handle || (flags & ~legal_flags)) return kInvalidValue;
+  const unsigned fences = is_rocm() ? flags & 0xe000'0000 : 0;  // HIP takes one of three
+  if (!handle || flags - fences > 0x7 || __builtin_popcount(fences) > 1) return kInvalidValue;
   if ((flags & kEventInterprocess) && !(flags & kEventDisableTiming)) return kInvalidValue;
   Event& event = state<Events>()[*handle = new_handle()];
   event.context = context;

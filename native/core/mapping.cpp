@@ -17,19 +17,23 @@ struct Reservation {
 
 struct Reservations : std::map<Address, Reservation> {};
 
-// A range may run on through adjacent reservations, which is how programs grow one.
+Reservation* reservation_at(Address address) {
+  const auto entry = first_ending_after(state<Reservations>(), address);
+  return entry != state<Reservations>().end() && entry->first <= address ? &entry->second : nullptr;
+}
+
+// On CUDA a range may run on through adjacent reservations, which is how programs grow one.
 bool is_reserved(Range range) {
   Reservations& reservations = state<Reservations>();
   auto entry = first_ending_after(reservations, range.begin);
+  if (is_rocm()) return entry != reservations.end() && entry->second.range.contains(range);
   for (Address at = range.begin; at < range.end; at = entry++->second.range.end) {
     if (entry == reservations.end() || entry->first > at) return false;
   }
   return true;
 }
 
-Reservation& reservation_of(const Block& mapping) {
-  return first_ending_after(state<Reservations>(), mapping.range.begin)->second;
-}
+Reservation& reservation_of(const Block& mapping) { return *reservation_at(mapping.range.begin); }
 
 // The mappings that make up exactly this range, or none.
 std::vector<Block*> whole_mappings(Range range) {
@@ -56,28 +60,57 @@ Status check_access_description(const AccessDescription& access, int owner) {
   return can_reach || access.flags == 0 ? kSuccess : kInvalidDevice;
 }
 
-Status map_unless_aliased(Address address, size_t size_bytes, size_t offset, Handle handle,
-                          uint64_t flags, bool* is_aliased) {
-  const Site site;
-  VRAMLAB_ENTER();
-  VRAMLAB_TRY(count_call(CallKind::map, kOutOfMemory));
-  Physical* physical;
-  VRAMLAB_TRY(find_physical(handle, &physical));
-  const Range range = span(address, size_bytes);
-  if (flags || size_bytes == 0 || size_bytes > physical->size_bytes) return kInvalidValue;
-  if (address % granularity_bytes() || size_bytes % granularity_bytes()) return kInvalidValue;
-  if (!is_reserved(range) || has_blocks_in(range)) return kInvalidValue;
-  if (offset) return is_rocm() ? kInvalidValue : kNotSupported;
-  *is_aliased = physical->is_mapped;
-  if (*is_aliased || size_bytes < physical->size_bytes) return kNotSupported;
-  VRAMLAB_TRY(move_in(*physical, address));
-  Block& mapping = add_block(range, Block::Kind::mapped, physical->device, nullptr, site);
-  mapping.source = handle;
+const char* why_unmappable(Range range, const Physical& physical) {
+  if ((range.begin | range.size()) % granularity_bytes())
+    return "is not aligned to the granularity";
+  if (!is_reserved(range)) return "is in no reservation";
+  if (has_blocks_in(range)) return "overlaps a mapping";
+  return range.size() > physical.size_bytes ? "is larger than the allocation" : nullptr;
+}
+
+Status add_mapping(Range range, Physical& physical, const Site& site) {
+  VRAMLAB_TRY(move_in(physical, range));
+  Block& mapping = add_block(range, Block::Kind::mapped, physical.device, nullptr, site);
+  mapping.source = physical.handle;
   note_fresh_memory(mapping);
   return kSuccess;
 }
 
+Status remove_mappings(Range range, const Site& site) {
+  const std::vector<Block*> mappings = whole_mappings(range);
+  const auto is_disowned = [](const Block* mapping) { return mapping->is_disowned; };
+  if (mappings.empty() || std::any_of(mappings.begin(), mappings.end(), is_disowned)) {
+    return kInvalidValue;
+  }
+  const SharedOrigin origin = origin_on_host(mappings[0]->device, "unmap", site);
+  check_release(range, Clock(), *origin);
+  remember_free(range, origin);
+  spoil_noted_writes();
+  if (has_defect(Defect::wide_unmap_breaks_address_free) && mappings.size() > 1) {
+    reservation_of(*mappings[0]).is_stuck = true;
+  }
+  for (const Block* mapping : mappings) {
+    move_out(physicals()[mapping->source], mapping->range);
+    remove_block(*mapping);
+  }
+  return kSuccess;
+}
+
+Status remove_reservation(Range range) {
+  VRAMLAB_TRY(clear_parked(range));
+  make_accessible(range);
+  device_arena().give(range);
+  state<Reservations>().erase(range.begin);
+  --ledger().address_ranges;
+  note_address_free(range.size());
+  return kSuccess;
+}
+
 }  // namespace
+
+uint64_t reservation_bytes_around(const Block& mapping) {
+  return reservation_of(mapping).range.size();
+}
 
 Status api::reserve(Address* address, size_t size_bytes, size_t alignment, Address hint,
                     uint64_t flags) {
@@ -102,39 +135,76 @@ Status api::unreserve(Address address, size_t size_bytes) {
   if (!reservation || reservation->is_stuck || size_bytes == 0) return kInvalidValue;
   const Range range = reservation->range;
   if ((!is_rocm() && size_bytes != range.size()) || has_blocks_in(range)) return kInvalidValue;
-  VRAMLAB_TRY(clear_parked(range));
-  make_accessible(range);
-  device_arena().give(range);
-  state<Reservations>().erase(address);
-  --ledger().address_ranges;
-  note_address_free(range.size());
-  return kSuccess;
+  return remove_reservation(range);
+}
+
+Status api::hip_unreserve(Address address, size_t size_bytes) {
+  const Site site;
+  VRAMLAB_ENTER();
+  const Reservation* reservation = reservation_at(address);
+  if (!reservation || reservation->is_stuck || size_bytes == 0) return kInvalidValue;
+  const Range range = reservation->range;
+  if (has_blocks_in(range)) return kUnknown;
+  if (address != range.begin || size_bytes != range.size()) {
+    report_misuse("address free", site,
+                  "is given " + describe(span(address, size_bytes)) +
+                      ". HIP frees the whole reservation, " + describe(range));
+  }
+  return remove_reservation(range);
 }
 
 Status api::map(Address address, size_t size_bytes, size_t offset, Handle handle, uint64_t flags) {
-  bool is_aliased = false;
-  const Status status = map_unless_aliased(address, size_bytes, offset, handle, flags, &is_aliased);
-  if (!is_aliased) return status;
-  return refuse("mapping", "virtual GPUs cannot map one allocation at two addresses at once");
+  const Site site;
+  VRAMLAB_ENTER();
+  VRAMLAB_TRY(count_call(CallKind::map, kOutOfMemory));
+  Physical* physical;
+  VRAMLAB_TRY(find_physical(handle, &physical));
+  const Range range = span(address, size_bytes);
+  if (flags || size_bytes == 0 || why_unmappable(range, *physical)) return kInvalidValue;
+  if (offset) return is_rocm() ? kInvalidValue : kNotSupported;
+  if (!is_rocm() && size_bytes < physical->size_bytes) return kNotSupported;
+  return add_mapping(range, *physical, site);
+}
+
+// HIP checks the arguments' form. If the layer beneath then refuses, it only writes a log line.
+Status api::hip_map(Address address, size_t size_bytes, size_t offset, Handle handle,
+                    uint64_t flags) {
+  const Site site;
+  VRAMLAB_ENTER();
+  VRAMLAB_TRY(count_call(CallKind::map, kOutOfMemory));
+  Physical* physical;
+  VRAMLAB_TRY(find_physical(handle, &physical));
+  if (!address || size_bytes == 0 || offset || flags) return kInvalidValue;
+  const Range range = span(address, size_bytes);
+  const char* reason = why_unmappable(range, *physical);
+  if (!reason) return add_mapping(range, *physical, site);
+  if (reservation_at(address) && !is_reserved(range)) return kInvalidValue;  // HIP crashes
+  report_misuse("map", site,
+                "is given " + describe(range) + ", which " + reason +
+                    ". HIP reports success, maps nothing, and never frees the allocation");
+  physical->is_leaked = true;
+  return kSuccess;
 }
 
 Status api::unmap(Address address, size_t size_bytes) {
   const Site site;
   VRAMLAB_ENTER();
   VRAMLAB_TRY(count_call(CallKind::unmap, kInvalidValue));
-  const Range range = span(address, size_bytes);
-  const std::vector<Block*> mappings = whole_mappings(range);
-  if (mappings.empty()) return kInvalidValue;
-  const SharedOrigin origin = origin_on_host(mappings[0]->device, "unmap", site);
-  check_release(range, Clock(), *origin);
-  remember_free(range, origin);
-  spoil_noted_writes();
-  if (has_defect(Defect::wide_unmap_breaks_address_free) && mappings.size() > 1) {
-    reservation_of(*mappings[0]).is_stuck = true;
-  }
-  for (const Block* mapping : mappings) {
-    move_out(physicals()[mapping->source]);
-    remove_block(*mapping);
+  return remove_mappings(span(address, size_bytes), site);
+}
+
+Status api::hip_unmap(Address address, size_t size_bytes) {
+  const Site site;
+  VRAMLAB_ENTER();
+  VRAMLAB_TRY(count_call(CallKind::unmap, kInvalidValue));
+  const Block* first = mapping_at(address);
+  if (!first) return kInvalidValue;
+  const Range range = span(first->range.begin, size_bytes);
+  VRAMLAB_TRY(remove_mappings(range, site));
+  if (address != range.begin) {
+    report_misuse("unmap", site,
+                  "is given " + describe(span(address, size_bytes)) + ". HIP 7.2 unmaps " +
+                      describe(range) + " instead, and HIP 6 crashes");
   }
   return kSuccess;
 }

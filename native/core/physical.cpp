@@ -9,6 +9,8 @@
 namespace vramlab {
 namespace {
 
+constexpr uint64_t kHipAlignmentBytes = 2048;
+
 struct Parked {
   Range range;
   Physical* physical;
@@ -28,9 +30,11 @@ void leave_resting_place(Physical& physical) {
 }
 
 void destroy_if_unused(Physical& physical) {
-  if (physical.references || physical.is_mapped) return;
-  const Address last_address = physical.is_stashed ? 0 : physical.contents;
-  if (physical.contents) {
+  if (physical.references || physical.mappings || physical.is_leaked) return;
+  const Address last_address = physical.is_stashed || physical.is_shared ? 0 : physical.contents;
+  if (physical.is_shared) {
+    give_shared_pages(contents_of(physical));
+  } else if (physical.contents) {
     discard_pages(contents_of(physical));
     leave_resting_place(physical);
   }
@@ -39,6 +43,31 @@ void destroy_if_unused(Physical& physical) {
   }
   --ledger().handles;
   physicals().erase(Handle{physical.handle});
+}
+
+Status share(Physical& physical) {
+  Address home;
+  VRAMLAB_TRY(take_shared_pages(&home, physical.size_bytes));
+  if (physical.contents) move_pages(home, contents_of(physical));
+  if (physical.mappings) {
+    if (const Status failure = show_shared_pages(contents_of(physical), home)) {
+      move_pages(physical.contents, span(home, physical.size_bytes));
+      give_shared_pages(span(home, physical.size_bytes));
+      return failure;
+    }
+  }
+  leave_resting_place(physical);
+  physical.contents = home;
+  physical.is_shared = true;
+  return kSuccess;
+}
+
+Status move_in_shared(Physical& physical, Range range) {
+  if (!physical.is_shared) VRAMLAB_TRY(share(physical));
+  VRAMLAB_TRY(clear_parked(range));
+  VRAMLAB_TRY(show_shared_pages(range, physical.contents));
+  ++physical.mappings;
+  return kSuccess;
 }
 
 }  // namespace
@@ -77,8 +106,11 @@ Status clear_parked(Range range, const Physical* except) {
   return kSuccess;
 }
 
-Status move_in(Physical& physical, Address address) {
-  const Range range = span(address, physical.size_bytes);
+Status move_in(Physical& physical, Range range) {
+  if (physical.is_shared || physical.mappings || range.size() < physical.size_bytes) {
+    return move_in_shared(physical, range);
+  }
+  const Address address = range.begin;
   const bool stays = physical.contents == address;
   VRAMLAB_TRY(clear_parked(range, stays ? &physical : nullptr));
   // comfy-aimdo covers what it unmaps with an inaccessible mapping of its own.
@@ -88,13 +120,17 @@ Status move_in(Physical& physical, Address address) {
     leave_resting_place(physical);
   }
   physical.contents = address;
-  physical.is_mapped = true;
+  physical.mappings = 1;
   return kSuccess;
 }
 
-void move_out(Physical& physical) {
-  physical.is_mapped = false;
-  state<Physicals>().parked[physical.contents] = {contents_of(physical), &physical};
+void move_out(Physical& physical, Range range) {
+  --physical.mappings;
+  if (physical.is_shared) {
+    hide_shared_pages(range);
+  } else {
+    state<Physicals>().parked[physical.contents] = {range, &physical};
+  }
   destroy_if_unused(physical);
 }
 
@@ -104,7 +140,8 @@ Status api::granularity(size_t* size_bytes, const AllocationProperties* properti
   const Location location = properties->location;
   const bool is_valid = properties->type == kAllocationPinned && location.type == kLocationDevice &&
                         !check_device(location.id);
-  if (is_rocm() && !is_valid) return kInvalidValue;  // CUDA does not look
+  const bool is_on_host = properties->type == kAllocationPinned && location.type == kLocationHost;
+  if (is_rocm() && !is_valid && !is_on_host) return kInvalidValue;  // CUDA does not look
   const bool has_vmm = is_valid ? model_of(location.id).vmm : some_device_has_vmm();
   return has_vmm ? store(size_bytes, granularity_bytes()) : kNotSupported;
 }
@@ -117,8 +154,14 @@ Status api::create(Handle* handle, size_t size_bytes, const AllocationProperties
   if (!some_device_has_vmm()) return kNotSupported;
   if (!handle || !properties || flags || properties->type != kAllocationPinned)
     return kInvalidValue;
-  if (size_bytes == 0 || size_bytes % granularity_bytes()) return kInvalidValue;
+  if (size_bytes == 0) return kInvalidValue;
+  if (size_bytes % granularity_bytes()) {
+    // HIP checks a smaller unit, and takes any refusal by the layer beneath for want of memory.
+    const bool is_passed_on = is_rocm() && !is_wddm() && size_bytes % kHipAlignmentBytes == 0;
+    return is_passed_on ? kOutOfMemory : kInvalidValue;
+  }
   if (properties->location.type < kLocationDevice) return kInvalidValue;
+  if (is_rocm() && properties->location.type > kLocationHost) return kInvalidValue;
   // Host locations, and any way of sharing but a file descriptor, are absent.
   if (properties->location.type > kLocationDevice || properties->handle_types & ~1) {
     return kNotSupported;

@@ -17,7 +17,6 @@ Status read_attribute(void* value, int attribute, const Block* block, Address ad
     case kPointerOnHost:
       return store<Address>(value, is_on_host ? address : 0);
     case kPointerBufferId:
-      if (is_rocm()) return store<uint32_t>(value, block ? block->id : 0);
       return store<uint64_t>(value, block ? block->id : 0);
     case kPointerIsManaged:
       return store(value, false);
@@ -36,13 +35,41 @@ Status read_attribute(void* value, int attribute, const Block* block, Address ad
   }
 }
 
+// HIP writes a null value even as it refuses an address, and writes some values narrower than CUDA.
+Status read_hip_attribute(void* value, int attribute, const Block* block, Address address) {
+  switch (attribute) {
+    case kPointerAccessFlags:
+      return store<uint32_t>(value, block ? block->flags : 0);
+    case kPointerPool:
+      return kNotSupported;
+    case kPointerSyncsMemoryOperations:
+      VRAMLAB_TRY(store(value, false));
+      break;
+    case kPointerCanBeShared:
+      VRAMLAB_TRY(store<int>(value, block && block->kind == Block::Kind::plain));
+      break;
+    case kPointerBufferId:
+      VRAMLAB_TRY(store<uint32_t>(value, block ? block->id : 0));
+      break;
+    case kPointerRangeSize:
+      VRAMLAB_TRY(store<uint32_t>(value, block ? block->range.size() : 0));
+      break;
+    default:
+      VRAMLAB_TRY(read_attribute(value, attribute, block, address));
+  }
+  return block && (attribute != kPointerOnHost || block->is_on_host()) ? kSuccess : kInvalidValue;
+}
+
 }  // namespace
 
 Status api::pointer_attribute(void* value, int attribute, Address address) {
   VRAMLAB_ENTER();
-  const Block* block = live_block_at(address);
+  const Block* block = block_meant_by(address);
+  if (is_rocm()) {
+    return value && address ? read_hip_attribute(value, attribute, block, address) : kInvalidValue;
+  }
   if (!block || (attribute == kPointerOnHost && !block->is_on_host())) return kInvalidValue;
-  if (attribute == kPointerOnDevice && !is_rocm()) {
+  if (attribute == kPointerOnDevice) {
     Context* context;
     VRAMLAB_TRY(current_context(&context));
     if (!can_reach(*context, *block, false)) return kInvalidValue;
@@ -54,17 +81,31 @@ Status api::pointer_attributes(unsigned count, const int* attributes, void** val
                                Address address) {
   VRAMLAB_ENTER();
   if (!count || !attributes || !values) return kInvalidValue;
+  const Block* block = block_meant_by(address);
   for (unsigned index = 0; index < count; ++index) {
-    VRAMLAB_TRY(read_attribute(values[index], attributes[index], live_block_at(address), address));
+    if (is_rocm()) {
+      read_hip_attribute(values[index], attributes[index], block, address);  // HIP drops failures
+    } else {
+      VRAMLAB_TRY(read_attribute(values[index], attributes[index], block, address));
+    }
   }
   return kSuccess;
 }
 
 Status api::address_range(Address* base, size_t* size_bytes, Address address) {
   VRAMLAB_ENTER();
-  const Block* block = live_block_at(address);
+  const Block* block = block_meant_by(address);
   if (!block) return kNotFound;
   store(base, block->range.begin);
+  store(size_bytes, block->range.size());
+  return kSuccess;
+}
+
+Status api::hip_address_range(Address* base, size_t* size_bytes, Address address) {
+  VRAMLAB_ENTER();
+  const Block* block = block_meant_by(address);
+  if (!block) return kNotFound;
+  store<Address>(base, block->kind == Block::Kind::registered ? 0 : block->range.begin);
   store(size_bytes, block->range.size());
   return kSuccess;
 }

@@ -10,13 +10,22 @@
 namespace vramlab {
 namespace {
 
-constexpr uint64_t kCudaGrowthBytes = 32 * kMiB;
+constexpr uint64_t kGrowthBytes = 32 * kMiB;
+constexpr uint64_t kHipBlockPaddingBytes = 256;
 constexpr size_t kFreedBlockLimit = 128;
 
 using FreedEntry = std::list<FreedBlock>::iterator;
 
-uint64_t pooled_cost(uint64_t size_bytes) { return round_up(size_bytes, kBlockAlignment); }
+uint64_t pooled_cost(uint64_t size_bytes) {
+  return is_rocm() ? size_bytes : round_up(size_bytes, kBlockAlignment);
+}
+
 uint64_t busy_bytes(const Pool& pool) { return pool.used_bytes + pool.freeing_bytes; }
+
+// HIP 7 pads its blocks, so one that is a whole number of chunks takes a chunk more.
+uint64_t hip_chunks_for(uint64_t size_bytes) {
+  return size_bytes ? round_up(size_bytes + kHipBlockPaddingBytes, kGrowthBytes) : 0;
+}
 
 FreedEntry drop_freed(Pool& pool, FreedEntry freed) {
   if (!freed->is_lent) pool.freeing_bytes -= pooled_cost(freed->range.size());
@@ -47,9 +56,11 @@ void shrink_pool(Pool& pool, uint64_t target_bytes) {
   pool.reserved_bytes = target_bytes;
 }
 
-// HIP's limits count idle bytes; CUDA's count all that is reserved.
+// CUDA's limits count all that is reserved. HIP's count idle bytes, and it keeps whole chunks.
 uint64_t bytes_to_keep(const Pool& pool, uint64_t limit_bytes) {
-  return std::min(limit_bytes, kLargestRequest) + (is_rocm() ? pool.used_bytes : 0);
+  limit_bytes = std::min(limit_bytes, kLargestRequest);
+  if (!is_rocm()) return limit_bytes;
+  return std::max(limit_bytes + pool.used_bytes, hip_chunks_for(pool.used_bytes));
 }
 
 bool may_reuse(const Pool& pool, const FreedBlock& freed, const Stream& stream) {
@@ -70,10 +81,11 @@ Status make_room(Pool& pool, uint64_t cost, const Stream& stream) {
   if (needed > pool.reserved_bytes) {
     if (needed > pool.max_bytes) return kOutOfMemory;
     uint64_t growth = round_up(needed, kGranuleBytes) - pool.reserved_bytes;
-    const uint64_t generous = round_up(growth, kCudaGrowthBytes);
+    const uint64_t generous =
+        is_rocm() ? hip_chunks_for(needed) - pool.reserved_bytes : round_up(growth, kGrowthBytes);
     const bool fits =
         generous <= free_bytes_on(pool.device) && pool.reserved_bytes + generous <= pool.max_bytes;
-    if (!is_rocm() && fits) growth = generous;
+    if (fits) growth = generous;
     VRAMLAB_TRY(grow_pool(pool, growth));
   }
   auto lender = lenders.begin();
@@ -210,7 +222,7 @@ Status api::deallocate_async(Address address, Handle stream_handle) {
   VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
   Stream* stream;
   VRAMLAB_TRY(find_stream(stream_handle, &stream));
-  Block* block = block_to_free(address);
+  Block* block = block_starting_at(address);
   return block ? free_block(*block, stream, site) : kInvalidValue;
 }
 

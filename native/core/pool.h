@@ -26,7 +26,7 @@ struct Pool {
   bool is_growing = false;    // and so must not be shrunk to make room for its own growth
   bool has_allocated = false;
   bool ignores_threshold = false;  // by a defect
-  unsigned accessors = 0;
+  int access_flags[VRAMLAB_MAX_DEVICES] = {};
   int reuse_flags[3] = {1, 1, 1};  // in the order of PoolAttribute
   uint64_t max_bytes = kLargestRequest;
   uint64_t threshold_bytes = 0;

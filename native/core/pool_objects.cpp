@@ -16,7 +16,7 @@ Pool& new_pool(int device) {
   Pool& pool = pools()[handle];
   pool.handle = handle;
   pool.device = device;
-  pool.accessors = bit(device);
+  pool.access_flags[device] = kAccessReadWrite;
   return pool;
 }
 
@@ -35,6 +35,26 @@ Status check_pool_device(int device) {
 
 bool is_reuse_flag(int attribute) {
   return attribute >= kPoolFollowEvents && attribute <= kPoolInternalDependencies;
+}
+
+// HIP cannot take access away. It notes the flags, and any of them gives full access.
+Status set_hip_pool_access(Pool& pool, const AccessDescription* list, size_t count,
+                           const Site& site) {
+  if (!list) return kInvalidValue;
+  if (count > visible_cards().size()) return kInvalidDevice;
+  for (size_t index = 0; index < count; ++index) {
+    const auto [location, flags] = list[index];
+    if (location.type != kLocationDevice) return kInvalidValue;
+    if (check_device(location.id) || flags == 0) return kInvalidDevice;
+    if (flags & ~kAccessReadWrite) return kInvalidValue;
+    if (location.id == pool.device) continue;
+    if (!can_be_peers(location.id, pool.device)) return kInvalidDevice;
+    if (!(flags & kAccessRead)) {
+      report_misuse("setting a pool's access", site, "is given flags of 2, which name no access");
+    }
+    pool.access_flags[location.id] = flags;
+  }
+  return kSuccess;
 }
 
 }  // namespace
@@ -59,12 +79,14 @@ Status api::pool_default(Handle* handle, int device) {
 
 Status api::pool_current(Handle* handle, int device) {
   VRAMLAB_ENTER();
+  if (is_rocm() && check_device(device)) return kInvalidValue;
   VRAMLAB_TRY(check_pool_device(device));
   return store(handle, current_pool(device).handle);
 }
 
 Status api::pool_make_current(int device, Handle handle) {
   VRAMLAB_ENTER();
+  if (is_rocm() && check_device(device)) return kInvalidValue;
   VRAMLAB_TRY(check_pool_device(device));
   Pool* pool;
   VRAMLAB_TRY(find_pool(handle, &pool));
@@ -76,7 +98,7 @@ Status api::pool_make_current(int device, Handle handle) {
 Status api::pool_create(Handle* handle, const PoolProperties* properties) {
   VRAMLAB_ENTER();
   if (!handle || !properties || properties->type != kAllocationPinned) return kInvalidValue;
-  if (properties->location.type > kLocationDevice) return kNotSupported;
+  if (!is_rocm() && properties->location.type > kLocationDevice) return kNotSupported;
   if (properties->location.type != kLocationDevice || check_device(properties->location.id)) {
     return kInvalidValue;
   }
@@ -127,7 +149,8 @@ Status api::pool_set(Handle handle, int attribute, const void* value) {
   VRAMLAB_TRY(find_pool(handle, &pool));
   if (!value) return kInvalidValue;
   if (is_reuse_flag(attribute)) {
-    pool->reuse_flags[attribute - 1] = *static_cast<const int*>(value) != 0;
+    const int given = *static_cast<const int*>(value);
+    pool->reuse_flags[attribute - 1] = is_rocm() ? given & 1 : given != 0;  // HIP's is a bit field
     return kSuccess;
   }
   const auto wide = [&] { return *static_cast<const uint64_t*>(value); };
@@ -135,9 +158,9 @@ Status api::pool_set(Handle handle, int attribute, const void* value) {
     pool->threshold_bytes = wide();
     pool->ignores_threshold = has_defect(Defect::early_threshold_ignored) && !pool->has_allocated;
   } else if (attribute == kPoolReservedHigh && wide() == 0) {
-    pool->peak_reserved_bytes = pool->reserved_bytes;
+    pool->peak_reserved_bytes = is_rocm() ? 0 : pool->reserved_bytes;
   } else if (attribute == kPoolUsedHigh && wide() == 0) {
-    pool->peak_used_bytes = pool->used_bytes;
+    pool->peak_used_bytes = is_rocm() ? 0 : pool->used_bytes;
   } else {
     return kInvalidValue;
   }
@@ -145,11 +168,12 @@ Status api::pool_set(Handle handle, int attribute, const void* value) {
 }
 
 Status api::pool_set_access(Handle handle, const AccessDescription* list, size_t count) {
+  const Site site;
   VRAMLAB_ENTER();
   Pool* pool;
   VRAMLAB_TRY(find_pool(handle, &pool));
+  if (is_rocm()) return set_hip_pool_access(*pool, list, count, site);
   if (!list && count) return kInvalidValue;
-  unsigned accessors = pool->accessors;
   for (size_t index = 0; index < count; ++index) {
     const auto [location, flags] = list[index];
     if (location.type != kLocationDevice || (flags && flags != kAccessReadWrite)) {
@@ -160,9 +184,10 @@ Status api::pool_set_access(Handle handle, const AccessDescription* list, size_t
     if (flags ? !is_owner && !can_be_peers(location.id, pool->device) : is_owner) {
       return kInvalidDevice;
     }
-    accessors = flags ? accessors | bit(location.id) : accessors & ~bit(location.id);
   }
-  pool->accessors = accessors;
+  for (size_t index = 0; index < count; ++index) {
+    pool->access_flags[list[index].location.id] = list[index].flags;
+  }
   return kSuccess;
 }
 
@@ -173,7 +198,7 @@ Status api::pool_get_access(int* flags, Handle handle, const Location* location)
   if (!location || location->type != kLocationDevice || check_device(location->id)) {
     return kInvalidValue;
   }
-  return store(flags, pool->accessors & bit(location->id) ? kAccessReadWrite : 0);
+  return store(flags, pool->access_flags[location->id]);
 }
 
 }  // namespace vramlab

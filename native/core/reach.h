@@ -12,7 +12,7 @@ inline bool can_reach(const Context& context, const Block& block, bool writes) {
     case Block::Kind::plain:
       return block.device == context.device || (context.peers & bit(block.device));
     case Block::Kind::pooled:
-      return pools()[block.source].accessors & device;
+      return pools()[block.source].access_flags[context.device];
     case Block::Kind::mapped:
       return (writes ? block.writers : block.readers) & device;
     default:

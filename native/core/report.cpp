@@ -110,7 +110,7 @@ std::string report_allocations(Report report) {
                    block.is_on_host() ? -1 : block.device, block.range, block.site);
   }
   for (const auto& [handle, physical] : physicals()) {
-    if (physical.is_mapped) continue;
+    if (physical.mappings) continue;
     add_allocation(report, "unmapped", physical.device, {0, physical.size_bytes}, physical.site);
   }
   return report.finish('[', ']');

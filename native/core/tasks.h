@@ -12,6 +12,7 @@ struct Region {
   Address address = 0;
   uint64_t pitch = 0, width_bytes = 0, height = 0;
   Space space = Space::pageable;
+  bool overruns_mappings = false;  // which HIP lets pass
 
   Range row(uint64_t index) const { return span(address + index * pitch, width_bytes); }
   Range extent() const { return span(address, (height - 1) * pitch + width_bytes); }

@@ -1,6 +1,7 @@
 // Copies and fills: which are legal, and which block the host.
 #include "transfer.h"
 
+#include "arena.h"
 #include "check/growth.h"
 #include "check/guards.h"
 #include "defects.h"
@@ -29,6 +30,33 @@ Status check_mapping_access(Range range, const Stream& stream, bool writes) {
   return is_allowed ? kSuccess : is_rocm() ? kUnknown : kInvalidValue;
 }
 
+// HIP holds the size, and the offset in the first mapping, against the whole reservation's size.
+bool passes_for_mapped(Range extent, const Block& first) {
+  return first.kind == Block::Kind::mapped &&
+         extent.end - first.range.begin <= reservation_bytes_around(first);
+}
+
+void report_overrun(const Region& region, const char* operation, const Site& site) {
+  if (!region.overruns_mappings) return;
+  report_misuse(operation, site,
+                "is given " + describe(region.extent()) +
+                    ", not all of which is mapped. HIP queues it, and the device faults");
+}
+
+// HIP goes by the addresses, and objects to the direction only if it knows neither of them.
+Status check_direction(const Region& to, const Region& from, api::Direction direction,
+                       const Site& site) {
+  const bool is_wrong = ((direction & api::kToDevice) && to.space == Space::pageable) ||
+                        ((direction & api::kFromDevice) && from.space == Space::pageable);
+  if (!is_wrong) return kSuccess;
+  if (!is_rocm() || to.space == from.space) return kInvalidValue;
+  const Region& pageable = to.space == Space::pageable ? to : from;
+  report_misuse("copy", site,
+                "calls " + describe(pageable.extent()) +
+                    " device memory, which is pageable host memory. HIP copies it all the same");
+  return kSuccess;
+}
+
 Status locate(Region& region, const Stream& stream, bool writes) {
   if (!region.address || region.width_bytes > region.pitch) return kInvalidValue;
   if (region.pitch > kLargestRequest / region.height) return kInvalidValue;
@@ -39,7 +67,13 @@ Status locate(Region& region, const Stream& stream, bool writes) {
     if (is_driver_address(extent.begin) || (runs_into_pinned && !is_rocm())) return kInvalidValue;
     return kSuccess;
   }
-  if (!is_backed(extent)) return kInvalidValue;
+  if (!is_backed(extent)) {
+    const Block* meant = is_rocm() ? block_meant_by(extent.begin) : nullptr;
+    // An overlapping registration has no history of its own, so it is used as pageable memory.
+    if (meant && meant->range.contains(extent) && is_mapped_on_host(extent)) return kSuccess;
+    region.overruns_mappings = meant && passes_for_mapped(extent, *meant);
+    if (!region.overruns_mappings) return kInvalidValue;
+  }
   region.space = next->second.is_on_host() ? Space::pinned : Space::device;
   if (next->second.kind != Block::Kind::mapped) return kSuccess;
   return check_mapping_access(extent, stream, writes);
@@ -82,6 +116,7 @@ bool source_must_not_change(const Region& from, const Stream& stream) {
 Status queue_copy(Stream& stream, const Region& to, const Region& from, api::Form form,
                   const Site& site) {
   const bool blocks_host = copy_blocks_host(to, from, form);
+  for (const Region& side : {to, from}) report_overrun(side, copy_name(to, from), site);
   const Point point = enqueue_copy(stream, to, from, site, blocks_host);
   if (!blocks_host) return kSuccess;
   const Status status = synchronize(stream.clock);
@@ -94,6 +129,7 @@ Status queue_fill(Stream& stream, Region& to, uint32_t value, size_t element_byt
   VRAMLAB_TRY(locate(to, stream, true));
   if (to.space == Space::pageable) return kInvalidValue;
   if (!is_rocm() && (to.address | to.pitch) % element_bytes) return kInvalidValue;
+  report_overrun(to, operation, site);
   enqueue_fill(stream, to, value, element_bytes, operation, site);
   return kSuccess;
 }
@@ -156,8 +192,7 @@ Status api::copy(Rows to_rows, Rows from_rows, size_t width_bytes, size_t height
   Region from{from_rows.address, from_rows.pitch, width_bytes, height};
   VRAMLAB_TRY(locate(to, *stream, true));
   VRAMLAB_TRY(locate(from, *stream, false));
-  if ((direction & kToDevice) && to.space == Space::pageable) return kInvalidValue;
-  if ((direction & kFromDevice) && from.space == Space::pageable) return kInvalidValue;
+  VRAMLAB_TRY(check_direction(to, from, direction, site));
   if (from.space == Space::pinned && to.space == Space::device) {
     VRAMLAB_TRY(check_pinned_upload(width_bytes * height));
   }
@@ -181,7 +216,10 @@ Status api::copy_between_peers(Address to, Address from, size_t size_bytes, Hand
   Region target{to, size_bytes, size_bytes, 1}, source{from, size_bytes, size_bytes, 1};
   VRAMLAB_TRY(locate(target, *stream, true));
   VRAMLAB_TRY(locate(source, *stream, false));
-  if (target.space == Space::pageable || source.space == Space::pageable) return kInvalidValue;
+  VRAMLAB_TRY(check_direction(target, source, kOnDevice, site));
+  if (target.space == Space::pageable || source.space == Space::pageable) {
+    return queue_copy(*stream, target, source, Form::async, site);
+  }
   std::vector<Stream*> others;
   for (const Address address : {to, from}) {
     const Block& block = *block_at(address);

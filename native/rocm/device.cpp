@@ -70,10 +70,13 @@ static Status reset_current_device() {
   return primary_reset(device);
 }
 
+// HIP takes one way of waiting. It accepts two further flags, and forgets them.
 static Status set_current_flags(unsigned flags) {
+  const unsigned schedule = flags & hip::kScheduleMask;
+  if (flags > hip::kAllDeviceFlags || __builtin_popcount(schedule) > 1) return kInvalidValue;
   int device;
   VRAMLAB_TRY(context_device(&device, 0));
-  return primary_set_flags(device, flags);
+  return primary_set_flags(device, schedule);
 }
 
 // One call to a line, as a table.
@@ -124,9 +127,9 @@ HIP(hipStreamGetId, (Handle stream, void* out), stream_get(stream, StreamField::
 HIP_ASYNC(hipStreamQuery, (Handle stream), stream_query(stream))
 HIP_ASYNC(hipStreamSynchronize, (Handle stream), stream_synchronize(stream))
 HIP_ASYNC(hipStreamWaitEvent, (Handle stream, Handle event, unsigned flags),
-          stream_wait(stream, event, flags))
+          flags ? kInvalidValue : stream_wait(stream, event, 0))  // flags are for capture
 HIP_ASYNC(hipStreamGetFlags, (Handle stream, void* out),
-          stream_get(stream, StreamField::flags, out))
+          stream ? stream_get(stream, StreamField::flags, out) : kInvalidValue)
 HIP_ASYNC(hipStreamGetPriority, (Handle stream, void* out),
           stream_get(stream, StreamField::priority, out))
 HIP_ASYNC(hipStreamIsCapturing, (Handle stream, void* out),

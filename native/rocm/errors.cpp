@@ -11,6 +11,7 @@ constexpr ErrorText kErrors[] = {
     {2, "hipErrorOutOfMemory", "out of memory"},
     {3, "hipErrorNotInitialized", "initialization error"},
     {4, "hipErrorDeinitialized", "driver shutting down"},
+    {12, "hipErrorInvalidPitchValue", "invalid pitch argument"},
     {21, "hipErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"},
     {100, "hipErrorNoDevice", "no ROCm-capable device is detected"},
     {101, "hipErrorInvalidDevice", "invalid device ordinal"},

@@ -7,6 +7,9 @@ namespace vramlab::hip {
 
 constexpr int kCopyDefault = 4;
 constexpr int kCopyOnDeviceWithoutKernels = 1024;
+constexpr unsigned kScheduleMask = 0x7, kAllDeviceFlags = 0x1f;
+constexpr unsigned kHostAllocFlags = 0x1000'0007, kHostMallocFlags = 0xf000'0007;
+constexpr unsigned kSignalMemory = 2, kLastDeviceMallocKind = 4;
 constexpr int kLastSharedAttribute = 91;
 constexpr int kFirstAmdAttribute = 10'000;
 constexpr int kLastAmdAttribute = 10'020;

@@ -4,13 +4,54 @@
 using namespace vramlab;
 using namespace vramlab::api;
 
-// HIP checks that the stated direction exists, and then goes by the addresses.
-static Status copy_kind(Rows to, Rows from, size_t width_bytes, size_t height, int kind,
+static bool is_copy_kind(int kind) {
+  return (kind >= 0 && kind <= hip::kCopyDefault) || kind == hip::kCopyOnDeviceWithoutKernels;
+}
+
+// The first four kinds are numbered as Direction is.
+static Direction direction_of(int kind) {
+  return kind == hip::kCopyDefault ? kAnywhere : kind > kOnDevice ? kOnDevice : Direction(kind);
+}
+
+static Status copy_kind(Address to, Address from, size_t size_bytes, int kind, Handle stream,
+                        Form form) {
+  const bool looks_at_kind = form == Form::async || (size_bytes && to && from);
+  if (looks_at_kind && !is_copy_kind(kind)) return kBadCopyDirection;
+  return copy(to, from, size_bytes, direction_of(kind), stream, form);
+}
+
+static Status copy_rows(Rows to, Rows from, size_t width_bytes, size_t height, int kind,
                         Handle stream, Form form) {
-  if ((kind < 0 || kind > hip::kCopyDefault) && kind != hip::kCopyOnDeviceWithoutKernels) {
-    return kBadCopyDirection;
+  if (!is_copy_kind(kind)) return kBadCopyDirection;
+  if (height && (width_bytes > to.pitch || width_bytes > from.pitch)) return kBadPitch;
+  return copy(to, from, width_bytes, height, direction_of(kind), stream, form);
+}
+
+// HIP aborts on a misaligned fill, unless it ends by the next multiple of 16 bytes.
+static Status fill_elements(Address to, uint32_t value, size_t element_bytes, size_t count,
+                            Handle stream, Form form) {
+  if (to % element_bytes && count > (16 - to % 16) / element_bytes) return kInvalidValue;
+  return fill(to, value, element_bytes, count, stream, form);
+}
+
+// The kinds of device memory differ only in how they are cached.
+static Status allocate_kind(Address* address, size_t size_bytes, unsigned kind) {
+  if (kind > hip::kLastDeviceMallocKind) return kInvalidValue;
+  if (kind != hip::kSignalMemory) return hip_allocate(address, size_bytes, kind);
+  return size_bytes == sizeof(uint64_t) ? host_allocate(address, size_bytes, kind) : kInvalidValue;
+}
+
+static Status allocate_managed(const Address* address, size_t size_bytes, unsigned flags) {
+  if (!address || !size_bytes || (flags != 1 && flags != 2)) return kInvalidValue;
+  return refuse("hipMallocManaged", kAbsent);
+}
+
+static Status host_malloc(Address* address, size_t size_bytes, unsigned flags) {
+  VRAMLAB_TRY(host_allocate(address, size_bytes, flags));
+  if (flags & ~hip::kHostMallocFlags) {
+    note_misuse("host allocation", "is given flags that HIP does not define, and ignores");
   }
-  return copy(to, from, width_bytes, height, kAnywhere, stream, form);
+  return kSuccess;
 }
 
 static Status copy_peer(Address to, int to_device, Address from, int from_device, size_t size_bytes,
@@ -24,10 +65,10 @@ static Status copy_peer(Address to, int to_device, Address from, int from_device
 
 static Status describe_pointer(hip::PointerAttributes* out, Address address) {
   hip::PointerAttributes found{};
-  const int attributes[] = {kPointerMemoryType, kPointerOrdinal, kPointerOnDevice, kPointerOnHost};
-  void* values[] = {&found.type, &found.device, &found.on_device, &found.on_host};
-  VRAMLAB_TRY(pointer_attributes(4, attributes, values, address));
-  if (found.type == kMemoryHost) VRAMLAB_TRY(host_flags(&found.flags, address));
+  const int attributes[] = {kPointerMemoryType, kPointerOrdinal, kPointerOnDevice, kPointerOnHost,
+                            kPointerAccessFlags};
+  void* values[] = {&found.type, &found.device, &found.on_device, &found.on_host, &found.flags};
+  VRAMLAB_TRY(pointer_attributes(5, attributes, values, address));
   return give(out, found);
 }
 
@@ -39,36 +80,40 @@ static Status describe_pointer(hip::PointerAttributes* out, Address address) {
 
 #define HIP_FILL(name, Value)                                              \
   HIP(name, (Address to, Value value, size_t count),                       \
-      fill(to, value, sizeof value, count, 0, Form::plain))                \
+      fill_elements(to, value, sizeof value, count, 0, Form::plain))       \
   HIP(name##Async, (Address to, Value value, size_t count, Handle stream), \
-      fill(to, value, sizeof value, count, stream, Form::async))
+      fill_elements(to, value, sizeof value, count, stream, Form::async))
 
 // clang-format off
 HIP(hipMemGetInfo, (size_t* free, size_t* total), memory_info(free, total))
 HIP(hipMalloc, (Address* address, size_t size), allocate(address, size))
 HIP(hipMallocPitch, (Address* address, size_t* pitch, size_t width, size_t height),
     allocate_pitched(address, pitch, width, height))
-HIP(hipFree, (Address address), deallocate(address))
+HIP(hipExtMallocWithFlags, (Address* address, size_t size, unsigned kind),
+    allocate_kind(address, size, kind))
+HIP(hipMallocManaged, (Address* address, size_t size, unsigned flags),
+    allocate_managed(address, size, flags))
+HIP(hipFree, (Address address), hip_free(address, nullptr))
 HIP(hipMemGetAddressRange, (Address* base, size_t* size, Address address),
-    address_range(base, size, address))
+    hip_address_range(base, size, address))
 HIP(hipPointerGetAttribute, (void* value, int which, Address address),
     pointer_attribute(value, which, address))
 HIP(hipPointerGetAttributes, (hip::PointerAttributes* out, Address address),
     describe_pointer(out, address))
 HIP(hipDrvPointerGetAttributes, (unsigned count, const int* which, void** values, Address address),
-    pointer_attributes(count, which, values, address))
+    address ? pointer_attributes(count, which, values, address) : kInvalidValue)
 
 HIP(hipHostMalloc, (Address* address, size_t size, unsigned flags),
-    host_allocate(address, size, flags))
+    host_malloc(address, size, flags))
 HIP(hipHostAlloc, (Address* address, size_t size, unsigned flags),
-    host_allocate(address, size, flags))
+    flags & ~hip::kHostAllocFlags ? kInvalidValue : host_allocate(address, size, flags))
 HIP(hipMallocHost, (Address* address, size_t size), host_allocate(address, size, 0))
 HIP(hipMemAllocHost, (Address* address, size_t size), host_allocate(address, size, 0))
-HIP(hipHostFree, (Address address), host_deallocate(address))
-HIP(hipFreeHost, (Address address), host_deallocate(address))
+HIP(hipHostFree, (Address address), hip_host_free(address))
+HIP(hipFreeHost, (Address address), hip_host_free(address))
 HIP(hipHostRegister, (Address address, size_t size, unsigned flags),
-    host_register(address, size, flags))
-HIP(hipHostUnregister, (Address address), host_unregister(address))
+    hip_host_register(address, size, flags))
+HIP(hipHostUnregister, (Address address), hip_host_unregister(address))
 HIP(hipHostGetDevicePointer, (Address* on_device, Address address, unsigned flags),
     host_device_pointer(on_device, address, flags))
 HIP(hipHostGetFlags, (unsigned* flags, Address address), host_flags(flags, address))
@@ -77,7 +122,7 @@ HIP(hipMallocAsync, (Address* address, size_t size, Handle stream),
     pool_allocate(address, size, nullptr, stream))
 HIP(hipMallocFromPoolAsync, (Address* address, size_t size, Handle pool, Handle stream),
     pool_allocate(address, size, &pool, stream))
-HIP(hipFreeAsync, (Address address, Handle stream), deallocate_async(address, stream))
+HIP(hipFreeAsync, (Address address, Handle stream), hip_free(address, &stream))
 HIP(hipDeviceGetDefaultMemPool, (Handle* pool, int device), pool_default(pool, device))
 HIP(hipDeviceGetMemPool, (Handle* pool, int device), pool_current(pool, device))
 HIP(hipDeviceSetMemPool, (int device, Handle pool), pool_make_current(device, pool))
@@ -95,7 +140,7 @@ HIP(hipMemGetAllocationGranularity, (size_t* size, const AllocationProperties* w
     granularity(size, wanted, option))
 HIP(hipMemAddressReserve, (Address* out, size_t size, size_t align, Address hint, uint64_t flags),
     reserve(out, size, align, hint, flags))
-HIP(hipMemAddressFree, (Address address, size_t size), unreserve(address, size))
+HIP(hipMemAddressFree, (Address address, size_t size), hip_unreserve(address, size))
 HIP(hipMemCreate, (Handle* handle, size_t size, const AllocationProperties* wanted, uint64_t flags),
     create(handle, size, wanted, flags))
 HIP(hipMemRelease, (Handle handle), release(handle))
@@ -103,33 +148,33 @@ HIP(hipMemRetainAllocationHandle, (Handle* handle, Address address), retain(hand
 HIP(hipMemGetAllocationPropertiesFromHandle, (AllocationProperties* properties, Handle handle),
     handle_properties(properties, handle))
 HIP(hipMemMap, (Address address, size_t size, size_t offset, Handle handle, uint64_t flags),
-    map(address, size, offset, handle, flags))
-HIP(hipMemUnmap, (Address address, size_t size), unmap(address, size))
+    hip_map(address, size, offset, handle, flags))
+HIP(hipMemUnmap, (Address address, size_t size), hip_unmap(address, size))
 HIP(hipMemSetAccess, (Address address, size_t size, const AccessDescription* list, size_t count),
     set_access(address, size, list, count))
 HIP(hipMemGetAccess, (uint64_t* flags, const Location* location, Address address),
     get_access(flags, location, address))
 
 HIP(hipMemcpy, (Address to, Address from, size_t size, int kind),
-    copy_kind({to, size}, {from, size}, size, 1, kind, 0, Form::plain))
+    copy_kind(to, from, size, kind, 0, Form::plain))
 HIP(hipMemcpy_spt, (Address to, Address from, size_t size, int kind),
-    copy_kind({to, size}, {from, size}, size, 1, kind, kPerThreadStream, Form::plain))
+    copy_kind(to, from, size, kind, kPerThreadStream, Form::plain))
 HIP(hipMemcpyWithStream, (Address to, Address from, size_t size, int kind, Handle stream),
-    copy_kind({to, size}, {from, size}, size, 1, kind, stream, Form::plain))
+    copy_kind(to, from, size, kind, stream, Form::plain))
 HIP_ASYNC(hipMemcpyAsync, (Address to, Address from, size_t size, int kind, Handle stream),
-          copy_kind({to, size}, {from, size}, size, 1, kind, stream, Form::async))
+          copy_kind(to, from, size, kind, stream, Form::async))
 HIP(hipMemcpy2D,
     (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
      int kind),
-    copy_kind({to, to_pitch}, {from, pitch}, width, height, kind, 0, Form::plain))
+    copy_rows({to, to_pitch}, {from, pitch}, width, height, kind, 0, Form::plain))
 HIP(hipMemcpy2D_spt,
     (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
      int kind),
-    copy_kind({to, to_pitch}, {from, pitch}, width, height, kind, kPerThreadStream, Form::plain))
+    copy_rows({to, to_pitch}, {from, pitch}, width, height, kind, kPerThreadStream, Form::plain))
 HIP_ASYNC(hipMemcpy2DAsync,
           (Address to, size_t to_pitch, Address from, size_t pitch, size_t width, size_t height,
            int kind, Handle stream),
-          copy_kind({to, to_pitch}, {from, pitch}, width, height, kind, stream, Form::async))
+          copy_rows({to, to_pitch}, {from, pitch}, width, height, kind, stream, Form::async))
 HIP_COPY(hipMemcpyHtoD, kToDevice)
 HIP_COPY(hipMemcpyDtoH, kFromDevice)
 HIP_COPY(hipMemcpyDtoD, kOnDevice)

@@ -17,6 +17,8 @@ static Handle hoarding_pool() {
   return pool;
 }
 
+static size_t padding_chunk_bytes() { return on_rocm ? 32 * MiB : 0; }
+
 TEST(small_blocks_share_a_granule_and_large_ones_are_rounded) {
   boot();
   const Address first = device_block(1), second = device_block(MiB);
@@ -40,7 +42,8 @@ TEST(a_card_holds_its_memory_less_its_context) {
   pinned_block(GiB);
   OK(api::primary_reset(0));
   const vramlab_ledger after = books();
-  EQUAL(after.device_bytes[0] + after.pinned_bytes + after.streams + after.contexts[0], 0);
+  EQUAL(after.device_bytes[0] + after.streams + after.contexts[0], 0);
+  EQUAL(after.pinned_bytes, on_rocm ? GiB : 0);
 }
 
 TEST(windows_spills_and_limits_pinning) {
@@ -94,12 +97,12 @@ TEST(a_pool_reuses_memory_only_in_stream_order) {
   const Address block = pooled_block(64 * MiB, first);
   OK(api::deallocate_async(block, first));
   CHECK(pooled_block(64 * MiB, second) != block);
-  EQUAL(books().device_bytes[0], 128 * MiB);
+  EQUAL(books().device_bytes[0], 128 * MiB + padding_chunk_bytes());
   order(first, second);
   EQUAL(pooled_block(64 * MiB, second), block);
   OK(api::deallocate_async(block, second));
   pooled_block(40 * MiB, second);
-  EQUAL(books().device_bytes[0], 128 * MiB);
+  EQUAL(books().device_bytes[0], 128 * MiB + padding_chunk_bytes());
 }
 
 TEST(a_pool_gives_idle_memory_back_rather_than_fail) {
@@ -107,7 +110,7 @@ TEST(a_pool_gives_idle_memory_back_rather_than_fail) {
   const Handle pool = hoarding_pool(), stream = new_stream();
   OK(api::deallocate_async(pooled_block(768 * MiB, stream), stream));
   OK(api::stream_synchronize(stream));
-  EQUAL(books().device_bytes[0], 768 * MiB);
+  EQUAL(books().device_bytes[0], 768 * MiB + padding_chunk_bytes());
   OK(api::deallocate(device_block(768 * MiB)));
 
   const Address block = pooled_block(768 * MiB, stream);
@@ -227,6 +230,78 @@ TEST(contents_follow_their_handle) {
   EQUAL(books().handles, kCount);
   OK(api::unmap(range, kCount * kPage));
   EQUAL(books().handles + books().device_bytes[0], 0);
+}
+
+TEST(two_mappings_of_one_handle_show_the_same_bytes) {
+  boot();
+  constexpr size_t kSize = 4 * MiB;
+  const Address first = new_range(kSize), second = new_range(kSize);
+  const Handle physical = new_physical(kSize);
+  map_for(0, first, kSize, physical);
+  bytes(first)[MiB] = 1;
+  map_for(0, second, kSize, physical);
+  EQUAL(bytes(second)[MiB], 1);
+  bytes(second)[0] = 2;
+  EQUAL(bytes(first)[0], 2);
+  OK(fill_on(0, second, 0, 2 * MiB));
+  OK(fill_on(0, first + 2 * MiB, 3, 2 * MiB));
+  OK(api::context_synchronize(0));
+  EQUAL(bytes(first)[MiB], 0);
+  EQUAL(books().device_bytes[0], kSize);
+
+  OK(api::release(physical));
+  OK(api::unmap(first, kSize));
+  map_for(0, first, kSize, new_physical(kSize));
+  EQUAL(bytes(first)[3 * MiB], 0);
+  bytes(first)[3 * MiB] = 4;
+  EQUAL(bytes(second)[3 * MiB], 3);
+  OK(api::unmap(second, kSize));
+  EQUAL(books().device_bytes[0], kSize);
+}
+
+TEST(only_hips_own_calls_let_a_wrong_mapping_pass) {
+  boot();
+  const Address range = new_range(2 * MiB);
+  const Handle physical = new_physical(2 * MiB);
+  map_for(0, range, 2 * MiB, new_physical(2 * MiB));
+  EQUAL(api::map(range, 2 * MiB, 0, physical, 0), kInvalidValue);
+  EQUAL(api::deallocate(range), kInvalidValue);
+  if (!on_rocm) return;
+  OK(api::hip_map(range, 2 * MiB, 0, physical, 0));
+  CHECK(has(findings(), "misuse: map"));
+  EQUAL(books().mappings, 1);
+  OK(static_cast<Status>(vramlab_inject("map", 1, 0, 0)));
+  EQUAL(api::hip_map(new_range(2 * MiB), 2 * MiB, 0, physical, 0), kOutOfMemory);
+}
+
+TEST(hip_faults_on_a_fill_that_runs_past_the_mappings) {
+  boot();
+  const Address range = new_range(4 * MiB);
+  map_for(0, range, 2 * MiB, new_physical(2 * MiB));
+  EQUAL(fill_on(0, range, 1, 3 * MiB), on_rocm ? kSuccess : kInvalidValue);
+  EQUAL(api::context_synchronize(0), on_rocm ? kIllegalAddress : kSuccess);
+  EQUAL(has(findings(), "misuse: memset"), on_rocm);
+  EQUAL(bytes(range)[2 * MiB], 0);
+}
+
+TEST(overlapping_registrations_leave_the_books_clear) {
+  boot();
+  if (!on_rocm) return;
+  void* pages = mmap(nullptr, 4 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Random random{3};
+  for (int round = 0; round < 400; ++round) {
+    const Address start = address_of(pages) + random.below(8) * 256 * KiB;
+    if (random.below(2)) {
+      OK(api::hip_host_register(start, (1 + random.below(8)) * 200 * KiB, 0));
+    } else {
+      api::hip_host_unregister(start);
+    }
+  }
+  for (int place = 0; place < 8; ++place) {
+    api::hip_host_unregister(address_of(pages) + place * 256 * KiB);
+  }
+  CHECK(has(findings(), "misuse: register"));
+  EQUAL(books().pinned_bytes + books().allocations, 0);
 }
 
 TEST(eight_full_size_cards_take_more_pages_than_linux_has_mappings) {

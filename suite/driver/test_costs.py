@@ -65,7 +65,7 @@ def test_a_pool_returns_what_is_idle(lab, memory, observe):
     block = lab.get("allocate_async", MiB, None)
     growth = reserved()
     lab.expect(growth >= MiB, "the pool covers its block")
-    observe("a pool's first growth", growth, 32 * MiB if lab.vendor == "cuda" else 2 * MiB)
+    observe("a pool's first growth", growth, 32 * MiB)
     lab.do("free_async", block, None)
     lab.do("synchronize")
     lab.do("pool_trim", pool, 0)

@@ -43,7 +43,7 @@ ANSWERS = [
     ("pin(null, size, 0)", "1 rt", "1 T", "hipHostRegister.cc"),
     ("pin(buffer, 0, 0)", "1 rt", "1 T", "hipHostRegister.cc"),
     ("pin(buffer, size, 0xF0)", "1 rt", "1 T", "hipHostRegister.cc"),
-    ("pin(registered, size, 0)", "712 D", "0 U", "CUresult; ihipHostRegister does not check"),
+    ("pin(registered, size, 0)", "712 D", "0 S", "CUresult; ihipHostRegister does not check"),
     ("unpin(null)", "1 R", "1 T", "lupinemachines/lupine#858; hipHostUnregister.cc"),
     ("unpin(buffer)", "713 R", "713 T", "lupinemachines/lupine#437; hipHostUnregister.cc"),
     ("unpin(unregistered)", "713 R", "713 T", "lupinemachines/lupine#437; hipHostUnregister.cc"),

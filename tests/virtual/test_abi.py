@@ -19,6 +19,7 @@ SHARED_CONSTANTS = """
     kOutOfMemory CUDA_ERROR_OUT_OF_MEMORY hipErrorOutOfMemory
     kNotInitialized CUDA_ERROR_NOT_INITIALIZED hipErrorNotInitialized
     kDeinitialized CUDA_ERROR_DEINITIALIZED hipErrorDeinitialized
+    kBadPitch - hipErrorInvalidPitchValue
     kBadCopyDirection - hipErrorInvalidMemcpyDirection
     kNoDevice CUDA_ERROR_NO_DEVICE hipErrorNoDevice
     kInvalidDevice CUDA_ERROR_INVALID_DEVICE hipErrorInvalidDevice
@@ -67,6 +68,13 @@ SHARED_CONSTANTS = """
     kPointerRangeStart CU_POINTER_ATTRIBUTE_RANGE_START_ADDR HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR
     kPointerRangeSize CU_POINTER_ATTRIBUTE_RANGE_SIZE HIP_POINTER_ATTRIBUTE_RANGE_SIZE
     kPointerMapped CU_POINTER_ATTRIBUTE_MAPPED HIP_POINTER_ATTRIBUTE_MAPPED
+    kPointerSyncsMemoryOperations - HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS
+    kPointerCanBeShared - HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE
+    kPointerAccessFlags - HIP_POINTER_ATTRIBUTE_ACCESS_FLAGS
+    kLocationHost CU_MEM_LOCATION_TYPE_HOST -
+    hip::kScheduleMask - hipDeviceScheduleMask
+    hip::kSignalMemory - hipMallocSignalMemory
+    hip::kLastDeviceMallocKind - hipDeviceMallocContiguous
     kPointerPool CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
     cuda::kMemoryArray CU_MEMORYTYPE_ARRAY -
     cuda::kWantPerThreadStream CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM -

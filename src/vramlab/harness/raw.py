@@ -118,10 +118,10 @@ class DriverLab(Lab, DriverSteps):
         if undo := FUNCTIONS[name].undone_by:
             count = len(FUNCTIONS[undo].parameters)
             span_bytes = words[1] if undo == "free" else 1
-            if words[0] or name == "enable_peer":  # a request for nothing gives null
-                self._owed.append(
-                    _Debt(undo, words[:count], range(words[0], words[0] + span_bytes))
-                )
+            debt = _Debt(undo, words[:count], range(words[0], words[0] + span_bytes))
+            # A request for nothing gives null, and HIP forgets a second registration.
+            if (words[0] or name == "enable_peer") and debt not in self._owed:
+                self._owed.append(debt)
             return
         debts = [debt for debt in self._owed if debt.undo == name.removesuffix("_async")]
         if name == "unmap":  # one call may take several mappings
