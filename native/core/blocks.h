@@ -20,7 +20,6 @@ struct Block {
   unsigned flags = 0;               // as given when it was made
   unsigned readers = 0;             // devices that may read a mapping
   unsigned writers = 0;             // and write it
-  unsigned extra_holds = 0;         // beneath HIP, one range can be locked again
   bool is_freed = false;            // freed on a stream that may not have got that far
   bool is_disowned = false;         // a mapping that HIP was told to free, and can no longer unmap
   bool is_in_system_calls = false;  // see check/guards.cpp

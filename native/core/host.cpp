@@ -20,16 +20,6 @@ bool are_host_flags_legal(unsigned flags) {
   return (flags & kHipCoherenceFlags) != kHipCoherenceFlags;
 }
 
-// Beneath HIP, locking a range again is a further hold on it.
-Status register_again(Block& existing, Range range) {
-  if (!is_rocm())
-    return existing.kind == Block::Kind::registered ? kAlreadyRegistered : kInvalidValue;
-  const bool is_repeat = existing.range.begin == range.begin && existing.range.contains(range);
-  if (existing.kind != Block::Kind::registered || !is_repeat) return kInvalidValue;
-  ++existing.extra_holds;
-  return kSuccess;
-}
-
 // HIP does not check for overlap. It keeps one registration for each start address.
 Status register_overlapping(Range range, unsigned flags, Context& context, const Site& site) {
   const Block* known = block_meant_by(range.begin);
@@ -72,9 +62,9 @@ Status register_range(Address address, size_t size_bytes, unsigned flags, Overla
   const Range range = span(address, size_bytes);
   if (!address || !size_bytes || flags > 0xf || !is_mapped_on_host(range)) return kInvalidValue;
   if (has_blocks_in(range)) {
-    Block& existing = first_ending_after(blocks(), address)->second;
+    const Block& existing = first_ending_after(blocks(), address)->second;
     if (overlap == Overlap::refused || !existing.is_on_host()) {
-      return register_again(existing, range);
+      return existing.kind == Block::Kind::registered ? kAlreadyRegistered : kInvalidValue;
     }
     return register_overlapping(range, flags, *context, site);
   }
@@ -184,9 +174,7 @@ Status api::host_unregister(Address address) {
   Block* block = live_block_at(address);
   if (!block) return kNotRegistered;
   if (block->kind != Block::Kind::registered || block->range.begin != address) return kInvalidValue;
-  if (block->extra_holds == 0) return free_host_block(*block, "unregister", site);
-  --block->extra_holds;
-  return kSuccess;
+  return free_host_block(*block, "unregister", site);
 }
 
 Status api::hip_host_unregister(Address address) {

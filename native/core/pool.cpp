@@ -158,7 +158,7 @@ void release_idle_pool_memory(int device) {
   for (auto& [handle, pool] : pools()) {
     if (pool.device != device || pool.is_growing) continue;
     collect_freed(pool, true);
-    shrink_pool(pool, 0);
+    shrink_pool(pool, bytes_to_keep(pool, 0));
   }
 }
 
