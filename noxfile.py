@@ -119,7 +119,10 @@ def hip(session: nox.Session) -> None:
     own, arguments = parser.parse_known_args(session.posargs[:cut])
     tool = ("python", ROOT / "tools" / "real_hip.py", "--from", own.source)
     session.run(*tool)  # first, so that a mistyped source costs no build
-    install(session, "real-hip")
+    install(session)
+    # Even under -R, with which .ci/run lends this session the environment of another.
+    targets = nox.project.dependency_groups(PROJECT, "real-hip")
+    session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *targets)
     session.env["VRAMLAB_HIP_INCLUDE"] = hip_headers(session)  # for the packs' C programs
     if command := session.posargs[cut + 1 :]:
         session.run(*tool, *arguments, *command)
