@@ -31,9 +31,9 @@ Status register_overlapping(Range range, unsigned flags, Context& context, const
     overlapping_registrations()[range.begin] = block;
   }
   report_misuse("register", site,
-                "is given " + describe(range) + ", all or part of which is pinned already. " +
-                    (is_repeat ? "HIP keeps no record of this second registration"
-                               : "HIP may lose sight of parts of either range"));
+                "is given " + describe(range) + ", all or part of which HIP knows already. " +
+                    (is_repeat ? "It keeps no record of this registration"
+                               : "It may lose sight of parts of either range"));
   return kSuccess;
 }
 
@@ -62,11 +62,9 @@ Status register_range(Address address, size_t size_bytes, unsigned flags, Overla
   const Range range = span(address, size_bytes);
   if (!address || !size_bytes || flags > 0xf || !is_mapped_on_host(range)) return kInvalidValue;
   if (has_blocks_in(range)) {
+    if (overlap == Overlap::accepted) return register_overlapping(range, flags, *context, site);
     const Block& existing = first_ending_after(blocks(), address)->second;
-    if (overlap == Overlap::refused || !existing.is_on_host()) {
-      return existing.kind == Block::Kind::registered ? kAlreadyRegistered : kInvalidValue;
-    }
-    return register_overlapping(range, flags, *context, site);
+    return existing.kind == Block::Kind::registered ? kAlreadyRegistered : kInvalidValue;
   }
   if (block_meant_by(address)) return register_overlapping(range, flags, *context, site);
   if (is_driver_address(address)) return kInvalidValue;

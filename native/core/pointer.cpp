@@ -35,6 +35,16 @@ Status read_attribute(void* value, int attribute, const Block* block, Address ad
   }
 }
 
+// HIP asks the layer beneath about memory that it has lost sight of, and takes it for a device's.
+const Block* block_described_at(Address address) {
+  if (const Block* meant = block_meant_by(address)) return meant;
+  const Block* hidden = live_block_at(address);
+  if (!hidden) return nullptr;
+  static Block* const stand_in = new Block();
+  *stand_in = {hidden->range, Block::Kind::plain, hidden->device, hidden->context, ""};
+  return stand_in;
+}
+
 // HIP writes a null value even as it refuses an address, and writes some values narrower than CUDA.
 Status read_hip_attribute(void* value, int attribute, const Block* block, Address address) {
   switch (attribute) {
@@ -64,7 +74,7 @@ Status read_hip_attribute(void* value, int attribute, const Block* block, Addres
 
 Status api::pointer_attribute(void* value, int attribute, Address address) {
   VRAMLAB_ENTER();
-  const Block* block = block_meant_by(address);
+  const Block* block = block_described_at(address);
   if (is_rocm()) {
     return value && address ? read_hip_attribute(value, attribute, block, address) : kInvalidValue;
   }
@@ -81,7 +91,7 @@ Status api::pointer_attributes(unsigned count, const int* attributes, void** val
                                Address address) {
   VRAMLAB_ENTER();
   if (!count || !attributes || !values) return kInvalidValue;
-  const Block* block = block_meant_by(address);
+  const Block* block = block_described_at(address);
   for (unsigned index = 0; index < count; ++index) {
     if (is_rocm()) {
       read_hip_attribute(values[index], attributes[index], block, address);  // HIP drops failures

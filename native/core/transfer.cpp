@@ -36,6 +36,13 @@ bool passes_for_mapped(Range extent, const Block& first) {
          extent.end - first.range.begin <= reservation_bytes_around(first);
 }
 
+// Such memory has no history of its own, so it is used as pageable memory is.
+bool is_in_overlapping_registration(Range extent) {
+  const Block* meant = block_meant_by(extent.begin);
+  return meant && meant != block_at(extent.begin) && meant->range.contains(extent) &&
+         !is_driver_address(extent.begin) && is_mapped_on_host(extent);
+}
+
 void report_overrun(const Region& region, const char* operation, const Site& site) {
   if (!region.overruns_mappings) return;
   report_misuse(operation, site,
@@ -68,10 +75,8 @@ Status locate(Region& region, const Stream& stream, bool writes) {
     return kSuccess;
   }
   if (!is_backed(extent)) {
-    const Block* meant = is_rocm() ? block_meant_by(extent.begin) : nullptr;
-    // An overlapping registration has no history of its own, so it is used as pageable memory.
-    if (meant && meant->range.contains(extent) && is_mapped_on_host(extent)) return kSuccess;
-    region.overruns_mappings = meant && passes_for_mapped(extent, *meant);
+    if (is_in_overlapping_registration(extent)) return kSuccess;
+    region.overruns_mappings = is_rocm() && passes_for_mapped(extent, next->second);
     if (!region.overruns_mappings) return kInvalidValue;
   }
   region.space = next->second.is_on_host() ? Space::pinned : Space::device;
@@ -127,11 +132,16 @@ Status queue_copy(Stream& stream, const Region& to, const Region& from, api::For
 Status queue_fill(Stream& stream, Region& to, uint32_t value, size_t element_bytes,
                   const char* operation, const Site& site) {
   VRAMLAB_TRY(locate(to, stream, true));
-  if (to.space == Space::pageable) return kInvalidValue;
+  const bool is_pageable = to.space == Space::pageable;
+  if (is_pageable && !is_in_overlapping_registration(to.extent())) return kInvalidValue;
   if (!is_rocm() && (to.address | to.pitch) % element_bytes) return kInvalidValue;
   report_overrun(to, operation, site);
   enqueue_fill(stream, to, value, element_bytes, operation, site);
-  return kSuccess;
+  if (!is_pageable) return kSuccess;
+  const Point point = stream.end();
+  const Status status = synchronize(stream.clock);
+  if (status) cancel(point);
+  return status;
 }
 
 }  // namespace
@@ -244,6 +254,7 @@ Status api::fill(Rows rows, uint32_t value, size_t element_bytes, size_t width, 
   if (width > kLargestRequest) return kInvalidValue;
   Region to{rows.address, rows.pitch, width * element_bytes, height};
   VRAMLAB_TRY(queue_fill(*stream, to, value, element_bytes, "memset", site));
+  if (to.space == Space::pageable) return kSuccess;
   const bool is_at_offset = block_at(to.address)->range.begin != to.address;
   const bool blocks_host = to.space == Space::pinned || (is_rocm() && is_at_offset);
   return form == Form::plain && blocks_host ? synchronize(stream->clock) : kSuccess;

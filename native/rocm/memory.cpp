@@ -20,11 +20,20 @@ static Status copy_kind(Address to, Address from, size_t size_bytes, int kind, H
   return copy(to, from, size_bytes, direction_of(kind), stream, form);
 }
 
+static bool is_pageable(Address address) {
+  return address_range(nullptr, nullptr, address) == kNotFound;
+}
+
 static Status copy_rows(Rows to, Rows from, size_t width_bytes, size_t height, int kind,
                         Handle stream, Form form) {
   if (!is_copy_kind(kind)) return kBadCopyDirection;
   if (height && (width_bytes > to.pitch || width_bytes > from.pitch)) return kBadPitch;
-  return copy(to, from, width_bytes, height, direction_of(kind), stream, form);
+  const Direction direction = direction_of(kind);
+  // Unlike a plain copy, this one is held to its direction.
+  const bool is_misnamed = ((direction & kToDevice) && is_pageable(to.address)) ||
+                           ((direction & kFromDevice) && is_pageable(from.address));
+  if (width_bytes && height && is_misnamed) return kInvalidValue;
+  return copy(to, from, width_bytes, height, direction, stream, form);
 }
 
 // HIP aborts on a misaligned fill, unless it ends by the next multiple of 16 bytes.

@@ -20,9 +20,23 @@ class Output(NamedTuple):
 
 
 CONSTANTS = {
-    "KiB": KiB, "MiB": MiB, "GiB": GiB, "null": 0, "NO_DEVICE": 9, "LEGACY": 1, "PER_THREAD": 2,
-    "HOST_HOST": 0, "TO_DEVICE": 1, "TO_HOST": 2, "ON_DEVICE": 3, "INFERRED": 4,
-    "THRESHOLD": 4, "RESERVED": 5, "RESERVED_HIGH": 6, "USED": 7, "USED_HIGH": 8,
+    "KiB": KiB,
+    "MiB": MiB,
+    "GiB": GiB,
+    "null": 0,
+    "NO_DEVICE": 9,
+    "LEGACY": 1,
+    "PER_THREAD": 2,
+    "HOST_HOST": 0,
+    "TO_DEVICE": 1,
+    "TO_HOST": 2,
+    "ON_DEVICE": 3,
+    "INFERRED": 4,
+    "THRESHOLD": 4,
+    "RESERVED": 5,
+    "RESERVED_HIGH": 6,
+    "USED": 7,
+    "USED_HIGH": 8,
     "OUT": Output(None),  # a place for a result that varies
     "INT": Output(lambda word: ctypes.c_int(word).value),
     "SIZE": Output(int),

@@ -11,7 +11,6 @@ DIFFERENCES = {
         "hipMemRetainAllocationHandle(OUT, block())": "1",
         "hipMemMap(reservation() + 15 * MiB, 2 * MiB, 0, handle(), 0)": "1",
         "hipStreamWaitEvent(stream(), event(), 1)": "1",
-        "hipMemset(mapping(), 1, 3 * MiB)": "0",
     },
     # 7.2.4 follows the freed pointer, so its answer is a matter of chance.
     "A destroyed stream": {
@@ -22,6 +21,11 @@ DIFFERENCES = {
         "s = stream(); p = block(); hipStreamDestroy(s); hipMemsetAsync(p, 1, 256, s)": "0 400",
         "s = stream(); hipStreamDestroy(s); hipMallocAsync(OUT, 256, s)": "0 400",
         "s = stream(); e = event(); hipStreamDestroy(s); hipEventRecord(e, s)": "0 400",
+    },
+    # HIP writes past the block, and leaves a freed block in a pool's list.
+    "Other undefined behaviour": {
+        "hipMemset2D(block(), MiB, 2, 100, 3)": "1",
+        "q = pool(); p = pooled(MiB, q); hipHostUnregister(p); described(p)": "0 0:0:-2:0:0:0",
     },
     # Each is a switch of the machine, and off by default.
     "A defect of 7.2.4": {

@@ -115,9 +115,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--record", action="store_true")
     parser.add_argument("--matching", default="", help="ask only questions that hold this text")
+    parser.add_argument("--quick", action="store_true", help="leave out those marked alone")
     options = parser.parse_args()
     versions, rows = read_record()
     rows = [row for row in rows if options.matching in row.question]
+    rows = [row for row in rows if not (options.quick and "alone" in row.marks)]
     if options.record:
         record(versions, rows)
     else:

@@ -67,7 +67,8 @@ def test_every_question_is_asked_once_and_has_every_runtimes_answer():
 
 @needs_virtual
 def test_where_the_runtimes_agree_virtual_hip_does_too(virtual):
-    recorded = {row.question: row.answers[0] for row in AGREED}
+    undefined = DIFFERENCES["Other undefined behaviour"]
+    recorded = {row.question: row.answers[0] for row in AGREED if row.question not in undefined}
     assert {question: virtual[question][0] for question in recorded} == recorded
 
 
