@@ -128,6 +128,9 @@ def test_weights_that_others_have_pinned_in_part_arrive_whole(card, offloader, s
     assert card.driver.take_pending_error() == 0
     for address, _ in foreign:
         card.driver.unpin(address)
+    # Only the middle one cannot be asked about. CUDA refuses to pin around it, and HIP does not.
+    findings = [(found.kind, found.count) for found in card.control.take_findings()]
+    assert findings == ([("misuse", 1)] if card.driver.vendor == "rocm" else [])
 
 
 def test_shared_weights_stay_pinned_until_their_last_model_goes(card, offloader, stack):
