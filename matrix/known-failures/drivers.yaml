@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=../../schemas/known-failures.schema.json
-# Defects that others have reported of real drivers. vramlab has met none of them on hardware, and
-# no report gives a whole range, so each may pass. An entry holds the versions that its sources
-# name, and their cards too unless the cause was traced to code that every card runs.
+# Defects that others have reported of real drivers. vramlab has met none of them on hardware (for
+# those that it has met in AMD's runtime, see hip.yaml too), and no report gives a whole range,
+# so each may pass. An entry holds the versions that its sources name, and their cards too unless
+# the cause was traced to code that every card runs.
 # On ROCm, driver_versions are HIP's: ROCm 6.4.0 has HIP 6.4.43482, and 6.4.2 has 6.4.43484.
 format: 1
 known_failures:

@@ -24,7 +24,10 @@ Code identify(const void* address) {
     return {address, nullptr, 0, false, code.dli_sname};
   }
   const char* library = basename(code.dli_fname);
-  if (starts_with(library, "libamdhip64.so")) return {address, nullptr, 0, false};  // AMD's own
+  // Under AMD's own HIP, both come from a folder of links.
+  if (starts_with(library, "libamdhip64.so") || starts_with(library, "libvramlab_core.so")) {
+    return {address, nullptr, 0, false};
+  }
   const bool is_interpreter =
       dladdr(reinterpret_cast<void*>(PyGILState_GetThisThreadState), &python) &&
       python.dli_fbase == code.dli_fbase;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "hsa/runtime.h"
+
 namespace vramlab {
 namespace {
 
@@ -46,6 +48,8 @@ int vramlab_inject(const char* name, uint64_t nth, int persistent, int code) {
   for (size_t index = 0; name && nth && index < kCallKinds; ++index) {
     if (strcmp(name, kCallKindNames[index]) != 0) continue;
     const auto kind = static_cast<CallKind>(index);
+    // These are HIP's own business, or it has no way to report them.
+    if (is_beneath_hip() && kind >= CallKind::copy && kind < CallKind::any) break;
     const uint64_t first_call = span(calls_made(kind), nth).end;
     state<Injection>().rules.push_back({kind, first_call, persistent != 0, Status{code}});
     return kSuccess;

@@ -35,11 +35,11 @@ Status read_attribute(void* value, int attribute, const Block* block, Address ad
   }
 }
 
-// HIP asks the layer beneath about memory that it has lost sight of, and takes it for a device's.
+// HIP asks the layer beneath about device memory that it has lost sight of.
 const Block* block_described_at(Address address) {
   if (const Block* meant = block_meant_by(address)) return meant;
   const Block* hidden = live_block_at(address);
-  if (!hidden) return nullptr;
+  if (!hidden || hidden->is_on_host()) return nullptr;
   static Block* const stand_in = new Block();
   *stand_in = {hidden->range, Block::Kind::plain, hidden->device, hidden->context, ""};
   return stand_in;

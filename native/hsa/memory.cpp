@@ -97,10 +97,12 @@ Handle physical_named(Address name) {
 
 const std::pair<const Address, Entry>* containing(const std::map<Address, Entry>& entries,
                                                   Address address) {
-  auto entry = entries.upper_bound(address);
-  if (entry == entries.begin()) return nullptr;
-  --entry;
-  return address - entry->first < entry->second.size_bytes ? &*entry : nullptr;
+  for (auto entry = entries.upper_bound(address); entry != entries.begin();) {
+    --entry;
+    if (address - entry->first < entry->second.size_bytes) return &*entry;
+    if (entry->second.kind != Kind::locked) break;  // only locks can overlap
+  }
+  return nullptr;
 }
 
 PointerInfo describe_pointer(Address address) {

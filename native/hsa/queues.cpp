@@ -70,9 +70,11 @@ void store_signal(Signal* signal, int64_t value) {
   api::signal_store(signal, value);
 }
 
-Result borrow_engine(Handle* queue, Agent to, Agent from, uint32_t count, Signal* const* signals) {
+Result borrow_engine(Handle* queue, Agent to, Agent from, uint32_t count, Signal* const* signals,
+                     Signal* completion) {
   const int device = device_of(from == kCpu ? to : from);
-  return api::queue_borrow(queue, device < 0 ? 0 : device, signals, count) ? kError : kOk;
+  return api::queue_borrow(queue, device < 0 ? 0 : device, signals, count, completion) ? kError
+                                                                                       : kOk;
 }
 
 Result put_times(Signal* signal, uint64_t* times) {
@@ -163,7 +165,7 @@ HSA(amd_memory_async_copy)(Address to, Agent to_agent, Address from, Agent from_
                            size_t size_bytes, uint32_t count, Signal* const* signals,
                            Signal* completion) {
   Handle queue;
-  if (borrow_engine(&queue, to_agent, from_agent, count, signals)) return kError;
+  if (borrow_engine(&queue, to_agent, from_agent, count, signals, completion)) return kError;
   api::submit_copy(queue, {to, size_bytes}, {from, size_bytes}, size_bytes, 1);
   api::submit_decrement(queue, completion);
   return kOk;
@@ -182,7 +184,7 @@ HSA(amd_memory_async_copy_rect)(const PitchedPointer* to, const Extent* to_corne
                                 const Extent* size, Agent agent, int, uint32_t count,
                                 Signal* const* signals, Signal* completion) {
   Handle queue;
-  if (borrow_engine(&queue, agent, agent, count, signals)) return kError;
+  if (borrow_engine(&queue, agent, agent, count, signals, completion)) return kError;
   for (uint32_t z = 0; z < size->z; ++z) {
     const auto rows = [&](const PitchedPointer& box, const Extent& at) {
       return api::Rows{box.base + (at.z + z) * box.slice + at.y * box.pitch + at.x, box.pitch};

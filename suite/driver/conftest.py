@@ -5,6 +5,7 @@ import pytest
 from vramlab.harness.raw import OUT_SIZE
 from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import MiB, round_up
+from vramlab.virtual import launch
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def lab_kind():
 def observe(lab, case_details):
     """Records what no source settles, and whether it is what virtual GPUs assume.
 
-    A difference fails the virtual driver only. On hardware it is a fact to learn from.
+    A difference fails the virtual driver only. Of a real driver it is a fact to learn from.
     """
 
     def record(name, reading, assumed=None):
@@ -24,7 +25,7 @@ def observe(lab, case_details):
         case_details.setdefault("observations", {})[name] = reading.value
         if assumed is None:
             return
-        if lab.conditions.exact:
+        if lab.conditions.exact and not launch.active().hip_runtime:
             lab.expect(reading == assumed, f"virtual GPUs give what is listed for {name}")
         elif reading.value != assumed:
             difference = f"{name} is {reading.value}; virtual GPUs assume {assumed}"

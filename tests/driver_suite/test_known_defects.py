@@ -1,7 +1,8 @@
 """Each shipped known failure of a driver excuses its defect where it was reported, and no more."""
 
 import json
-from typing import NamedTuple, get_args
+import re
+from typing import NamedTuple
 
 import pytest
 
@@ -12,11 +13,13 @@ from vramlab.results.model import Card, Gpus
 from vramlab.runner.plan.known_failures import KnownFailureFile, KnownFailures
 from vramlab.userfiles import load_file
 from vramlab.virtual import launch
-from vramlab.virtual.machines import ReportedDefect, load_machine, machine_names
+from vramlab.virtual.machines import DEFECTS, load_machine, machine_names
 
-ENTRIES = load_file(
-    shipped("matrix") / "known-failures/drivers.yaml", KnownFailureFile
-).known_failures
+REPORTED, OBSERVED = (
+    load_file(shipped("matrix") / "known-failures" / name, KnownFailureFile).known_failures
+    for name in ("drivers.yaml", "hip.yaml")
+)
+ENTRIES = REPORTED + OBSERVED[:4]  # the rest have no switch, and are met in tests/real_hip
 
 
 class Report(NamedTuple):
@@ -47,8 +50,16 @@ REPORTS = [
     Report("peer-copies-corrupt", "h100", ADA, {"smi_driver_version": "580.95.05"}),
     hip("free-memory-overstated", "rx7900xtx", "7.2.53211", "7.15.0"),
     Report("second-gpu-breaks-pinned-copies", "rtx5090", {}, {"device_name": "NVIDIA L40S"}),
+    hip("create-ignores-device", "mi300x", "7.2.53211", "6.4.43484"),
+    hip("early-threshold-ignored", "mi300x", "7.2.53211", "6.4.43484"),
+    hip("stream-on-full-card-crashes", "mi300x", "6.3.42134", "6.4.43484"),
+    hip("stream-on-full-card-crashes", "rx9070xt", "7.2.53211", "6.4.43484"),
 ]
-NEEDING_TWO_CARDS = ("peer-copies-corrupt", "second-gpu-breaks-pinned-copies")
+NEEDING_TWO_CARDS = (
+    "peer-copies-corrupt",
+    "second-gpu-breaks-pinned-copies",
+    "create-ignores-device",
+)
 each_entry = pytest.mark.parametrize(
     ("entry", "report"),
     list(zip(ENTRIES, REPORTS, strict=True)),
@@ -56,9 +67,10 @@ each_entry = pytest.mark.parametrize(
 )
 
 
-def test_every_reported_defect_has_an_entry_with_a_source():
-    assert {report.defect for report in REPORTS} >= set(get_args(ReportedDefect))
-    assert all(entry.link.startswith("https://github.com/") for entry in ENTRIES)
+def test_every_defect_has_an_entry_with_a_source():
+    assert {report.defect for report in REPORTS} == set(DEFECTS)
+    assert all(entry.link.startswith("https://github.com/") for entry in REPORTED)
+    assert all(re.search(r"\.[ch]pp\)", entry.reason) for entry in OBSERVED)
 
 
 def found(report, machine=None, **changes):
@@ -81,6 +93,8 @@ def test_an_entry_covers_its_report_and_no_shipped_machine(entry, report):
 @each_entry
 @pytest.mark.parametrize("failure", [None, "crashed: Segmentation fault"])
 def test_an_entry_neither_objects_to_a_pass_nor_excuses_a_crash(entry, report, failure):
+    if failure and report.defect.endswith("crashes"):
+        failure = "hung: no result within the limit of 60 s"
     known = KnownFailures.load([], {"driver": None})
     axes = {axis: values[0] for axis, values in entry.cell.named().items()}
     where = (

@@ -8,9 +8,6 @@ import sys
 
 import pytest
 
-from vramlab.virtual.machines import load_machine
-from vramlab.virtual.real_hip.opening import open_runtime
-
 VRAMLAB = [sys.executable, "-m", "vramlab"]
 CROSS_DEVICE_FREE = ["--target", "comfy-aimdo", "-k", "three_blocks", "-n1"]
 CROSS_DEVICE_FREE += ["--only", "current_device=other"]
@@ -30,11 +27,6 @@ int main(void) {
   return hipMalloc(&block, 1 << 22) || hipMemset(block, 1, 1 << 22) || hipFree(block);
 }
 """
-
-
-@pytest.fixture(scope="module")
-def runtime(hip_runtime):
-    return open_runtime(hip_runtime, [load_machine("mi300x")])
 
 
 def vramlab(*words, cwd=None):

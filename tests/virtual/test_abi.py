@@ -87,6 +87,7 @@ PROGRAM = """
 #include <stdio.h>
 #include "cuda/cuda_abi.h"
 #include "cuda/nvml_abi.h"
+#include "hsa/hsa_abi.h"
 #include "rocm/hip_abi.h"
 #include "rocm/old_properties.h"
 #include "rocm/smi_abi.h"
@@ -151,7 +152,7 @@ def numbered(path, pattern):
 
 
 ERROR_TABLE = r'\{(?P<number>\w+), "(?P<name>(CUDA_|hip|NVML_|AMDSMI_)\w+)"'
-ATTRIBUTE_TABLE = r"X\((?P<name>\w+), (?P<number>\d+),"
+ATTRIBUTE_TABLE = r"X\((?P<name>\w+), (?P<number>\w+),"
 
 
 @pytest.fixture
@@ -217,6 +218,53 @@ def test_hip_runtime_api_h_agrees(disagreements):
     ]
     options = [*hip_options(), "-include", "hip/hip_runtime_api.h"]
     assert disagreements(pairs, "hip/hip_deprecated.h", options) == []
+
+
+HSA_CONSTANTS = """
+    kError STATUS_ERROR  kBadArgument STATUS_ERROR_INVALID_ARGUMENT
+    kBadAllocation STATUS_ERROR_INVALID_ALLOCATION  kBadAgent STATUS_ERROR_INVALID_AGENT
+    kOutOfResources STATUS_ERROR_OUT_OF_RESOURCES  kStillInUse STATUS_ERROR_RESOURCE_FREE
+    kBadCodeObject STATUS_ERROR_INVALID_CODE_OBJECT
+    kKernelArguments AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT
+    kFine AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED
+    kCoarse AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED
+    kExtended AMD_MEMORY_POOL_GLOBAL_FLAG_EXTENDED_SCOPE_FINE_GRAINED
+    kAllocated EXT_POINTER_TYPE_HSA  kLocked EXT_POINTER_TYPE_LOCKED
+    kNoPacket PACKET_TYPE_INVALID  kDispatch PACKET_TYPE_KERNEL_DISPATCH
+    kBarrier PACKET_TYPE_BARRIER_AND  kValueBarrier AMD_PACKET_TYPE_BARRIER_VALUE
+    kImagesExtension EXTENSION_IMAGES  kLoaderExtension EXTENSION_AMD_LOADER
+"""
+
+
+def test_hsa_h_agrees(disagreements):
+    words, done = HSA_CONSTANTS.split(), "completion:completion_signal"
+    pointer = "type on_device:agentBaseAddress size_bytes:sizeInBytes owner:agentOwner"
+    pairs = [
+        *((f"hsa::{ours}", f"HSA_{it}") for ours, it in zip(words[::2], words[1::2], strict=True)),
+        *((number, f"HSA_{name}") for number, name in numbered("hsa/hsa_abi.h", ATTRIBUTE_TABLE)),
+        ("api::Comparison::at_least", "HSA_SIGNAL_CONDITION_GTE"),
+        *layout("hsa::PointerInfo", "hsa_amd_pointer_info_t", f"{pointer} pool_flags:global_flags"),
+        *layout("hsa::LinkInfo", "hsa_amd_memory_pool_link_info_t", "type:link_type numa_distance"),
+        *layout(
+            "hsa::AccessRule", "hsa_amd_memory_access_desc_t", "permissions agent:agent_handle"
+        ),
+        *layout("hsa::PitchedPointer", "hsa_pitched_ptr_t", "base pitch slice"),
+        *layout(
+            "hsa::QueueHead", "hsa_queue_t", "ring:base_address doorbell:doorbell_signal size id"
+        ),
+        *layout("hsa::BarrierPacket", "hsa_barrier_and_packet_t", f"signals:dep_signal {done}"),
+        *layout(
+            "hsa::DispatchPacket",
+            "hsa_kernel_dispatch_packet_t",
+            f"kernel:kernel_object arguments:kernarg_address {done}",
+        ),
+        *layout(
+            "hsa::ValueBarrierPacket",
+            "hsa_amd_barrier_value_packet_t",
+            f"signal value mask comparison:cond {done}",
+        ),
+    ]
+    assert disagreements(pairs, "hsa/hsa_ext_amd.h", hip_options()) == []
 
 
 def test_the_amdsmi_wrapper_agrees(disagreements, run_script):

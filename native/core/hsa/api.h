@@ -75,7 +75,8 @@ void signal_handle(Condition condition, SignalHandler handler, void* data);
 Status queue_open(Handle* queue, int device);
 void queue_close(Handle queue);
 // For one copy by a copy engine: a queue that follows these signals and nothing else.
-Status queue_borrow(Handle* queue, int device, Signal* const* signals, size_t count);
+Status queue_borrow(Handle* queue, int device, Signal* const* signals, size_t count,
+                    Signal* completion);
 void submit_wait(Handle queue, Condition condition);
 void submit_copy(Handle queue, Rows to, Rows from, size_t width_bytes, size_t height);
 void submit_fill(Handle queue, Rows to, uint64_t value, size_t element_bytes, size_t width_bytes,

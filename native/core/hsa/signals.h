@@ -28,7 +28,8 @@ using SharedWaiter = std::shared_ptr<Waiter>;
 
 struct TrackedSignal : api::Signal {
   std::shared_ptr<TrackedSignal> alive;  // until it is destroyed; queued work holds it longer
-  Point lowered_at;
+  Point lowered_at;  // the last work that lowers it, which follows any other that does
+  int64_t decrements_queued = 0;
   Clock clock;
   std::list<SharedWaiter> waiters;
   unsigned sleepers = 0;  // threads that wait for it

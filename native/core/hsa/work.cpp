@@ -25,6 +25,7 @@ struct DecrementTask final : Task {
   explicit DecrementTask(TrackedSignal& signal) : signal(signal.alive) {}
   void run() override {
     signal->start_ns = signal->end_ns = queued_ns;  // as the other front ends time their events
+    --signal->decrements_queued;
     change_signal(*signal, signal->value - 1);
   }
 
@@ -58,7 +59,7 @@ Region region_at(api::Rows rows, size_t width_bytes, size_t height) {
 void wait_for(Stream& stream, const api::Condition& condition) {
   const TrackedSignal& signal = tracked(condition.signal);
   make_wait(stream, signal.lowered_at, signal.clock);
-  if (holds(condition, signal.value - !signal.lowered_at.has_run())) return;
+  if (holds(condition, signal.value - signal.decrements_queued)) return;
   const auto waiter = std::make_shared<Waiter>();
   waiter->condition = condition;
   add_waiter(waiter);
@@ -79,11 +80,12 @@ void api::queue_close(Handle queue) {
   state<Queues>().by_handle.erase(queue);
 }
 
-Status api::queue_borrow(Handle* queue, int device, Signal* const* signals, size_t count) {
+Status api::queue_borrow(Handle* queue, int device, Signal* const* signals, size_t count,
+                         Signal* completion) {
   const Lock lock;
   VRAMLAB_TRY(check_initialized());
   VRAMLAB_TRY(check_device(device));
-  Clock before;
+  Clock before = tracked(completion).clock;  // HIP copies some boxes row by row, under one signal
   for (size_t index = 0; index < count; ++index) before.join(tracked(signals[index]).clock);
   std::vector<Stream*>& engines = state<Queues>().engines;
   const auto found = std::find_if(engines.begin(), engines.end(), [&](Stream* engine) {
@@ -131,6 +133,7 @@ void api::submit_decrement(Handle queue, Signal* handle) {
   const Lock lock;
   Stream& stream = queue_named(queue);
   TrackedSignal& signal = tracked(handle);
+  if (signal.decrements_queued++) make_wait(stream, signal.lowered_at, signal.clock);
   signal.lowered_at = enqueue_task(stream, std::make_unique<DecrementTask>(signal));
   signal.clock = stream.clock;
   const auto is_callback = [](const SharedWaiter& waiter) { return waiter->is_callback; };

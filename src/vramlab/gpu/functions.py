@@ -26,6 +26,8 @@ TYPES = {
     "pool": Type(c_void_p, "CUmemoryPool", "hipMemPool_t"),
     "handle": Type(c_void_p, "CUmemGenericAllocationHandle", "hipMemGenericAllocationHandle_t"),
     "allocation": Type(c_void_p, "CUmemAllocationProp*", "hipMemAllocationProp*"),
+    "location": Type(c_void_p, "CUmemLocation*", "hipMemLocation*"),
+    "flags": Type(c_size_t, "unsigned long long", "unsigned long long"),
     "access": Type(c_void_p, "CUmemAccessDesc*", "hipMemAccessDesc*"),
     "pool_properties": Type(c_void_p, "CUmemPoolProps*", "hipMemPoolProps*"),
     "threshold": Type(c_void_p, "uint64_t*", "uint64_t*"),
@@ -124,6 +126,7 @@ FUNCTIONS = {
     "map": Function("cuMemMap", "hipMemMap", "address size size handle size", "unmap"),
     "unmap": Function("cuMemUnmap", "hipMemUnmap", "address size"),
     "set_access": Function("cuMemSetAccess", "hipMemSetAccess", "address size access size"),
+    "get_access": Function("cuMemGetAccess", "hipMemGetAccess", "&flags location address"),
     # Pinned host memory
     "allocate_pinned": Function("cuMemHostAlloc", "hipHostMalloc", "&host size int", "free_pinned"),
     "free_pinned": Function("cuMemFreeHost", "hipHostFree", "host"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import byref, c_size_t
 
 from vramlab.gpu import abi
 from vramlab.gpu.driver import Driver
@@ -40,6 +41,18 @@ class HipDriver(Driver):
 
     def copy(self, destination: int, source: int, size_bytes: int, stream: int = 0) -> None:
         self.calls.check("hip_copy", destination, source, size_bytes, abi.HIP_COPY_DEFAULT, stream)
+
+    def map(self, address: int, size_bytes: int, handle: int) -> None:
+        """hipMemMap reports success when the runtime below it refuses, so this looks."""
+        self.calls.check("map", address, size_bytes, 0, handle, 0)
+        # Not the first byte, which ROCr also takes for the end of the mapping before it.
+        flags, device = c_size_t(), abi.Location(abi.LOCATION_TYPE_DEVICE, 0)
+        if self.calls.status("get_access", byref(flags), byref(device), address + 1) != 1:
+            return
+        # The versions that were examined take a reference for the mapping, and never drop it.
+        if 60_300_000 <= self.calls.get("version") < 70_300_000:
+            self.calls.status("release", handle)
+        raise self.calls.error("map", 2)
 
     def _as_peer(self, device: int) -> int:
         return device

@@ -2,9 +2,10 @@
 
 import ctypes
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from vramlab.gpu import Driver
+from vramlab.gpu import Driver, InvalidValue
 
 PROBE_PAGES = 2
 _ROUNDS = 8  # writes are lost only some of the time
@@ -42,6 +43,8 @@ class _Probe:
                         self._map(page, mappings)
                     if not self._hold_marks(pages, first_mark=1 + number * PROBE_PAGES):
                         return "fresh mappings lose writes or share memory"
+                    if number == 0 and not self._is_one_range(pages):
+                        return "a fill cannot span two mappings"
                     readings = self._read_free_bytes()
                 readings |= self._read_free_bytes()
             # If a neighbour's use is moving, the readings differ and prove nothing.
@@ -67,16 +70,31 @@ class _Probe:
         """Write a different byte to each page, and only then read them all back."""
         marks = dict(enumerate(pages, first_mark))
         samples = {mark: ctypes.create_string_buffer(_SAMPLE_BYTES) for mark in marks}
-        stream = self._driver.create_stream()  # the default one may be busy for a long time
-        try:
+        with self._own_stream() as stream:
             for mark, page in marks.items():
                 self._driver.fill(page, mark, _SAMPLE_BYTES, stream)
             for mark, page in marks.items():
                 self._driver.copy(ctypes.addressof(samples[mark]), page, _SAMPLE_BYTES, stream)
+        return all(sample.raw == bytes([mark]) * _SAMPLE_BYTES for mark, sample in samples.items())
+
+    def _is_one_range(self, pages: range) -> bool:
+        """HIP 6.3 checks a fill against the one mapping in which it starts."""
+        try:
+            with self._own_stream() as stream:
+                self._driver.fill(pages[1] - _SAMPLE_BYTES, 0, 2 * _SAMPLE_BYTES, stream)
+        except InvalidValue:
+            return False
+        return True
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[int]:
+        """The default one may be busy for a long time."""
+        stream = self._driver.create_stream()
+        try:
+            yield stream
         finally:
             self._driver.synchronize_stream(stream)
             self._driver.destroy_stream(stream)
-        return all(sample.raw == bytes([mark]) * _SAMPLE_BYTES for mark, sample in samples.items())
 
     def _read_free_bytes(self) -> set[int]:
         return {self._driver.memory_info(self._device).free_bytes for _ in range(2)}
