@@ -72,7 +72,8 @@ void vramlab_set_finding_observer(vramlab_finding_observer observer);
 /* Injected failures */
 
 /* Fail the nth call of a kind, counted from now and from 1; if persistent, every later one too.
- * A code of 0 asks for the natural one. Gives 1 for an unknown kind. */
+ * A code of 0 asks for the natural one. Gives 1 for an unknown kind, and beneath AMD's own HIP
+ * for a kind that HSA cannot fail. */
 int vramlab_inject(const char* kind, uint64_t nth, int persistent, int code);
 /* Drop every rule and zero the count of injected failures. */
 void vramlab_clear_injection(void);

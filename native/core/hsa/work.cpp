@@ -134,8 +134,11 @@ void api::submit_decrement(Handle queue, Signal* handle) {
   Stream& stream = queue_named(queue);
   TrackedSignal& signal = tracked(handle);
   if (signal.decrements_queued++) make_wait(stream, signal.lowered_at, signal.clock);
+  const bool is_idle = stream.end().has_run();
   signal.lowered_at = enqueue_task(stream, std::make_unique<DecrementTask>(signal));
   signal.clock = stream.clock;
+  // A marker takes no time. Were it late too, a block that is reused too soon would never be.
+  if (is_idle) try_run(signal.lowered_at);
   const auto is_callback = [](const SharedWaiter& waiter) { return waiter->is_callback; };
   if (std::none_of(signal.waiters.begin(), signal.waiters.end(), is_callback)) return;
   stream.last_callback = signal.lowered_at.tick;

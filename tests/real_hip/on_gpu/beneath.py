@@ -130,6 +130,11 @@ def test_an_event_that_nothing_waits_for_leaves_a_race(size, remedy, streams):
     assert (ctypes.string_at(pinned, size) == b"\7" * size) == bool(remedy)
 
 
+def test_an_event_on_an_idle_stream_is_over_at_once(streams):
+    driver.record_event(event := driver.create_event(), streams[0])
+    assert driver.event_is_done(event)
+
+
 def test_waiting_for_one_device_does_not_cover_the_other(streams):
     mine, event = driver.allocate(MiB), driver.create_event()
     driver.fill(mine, 1, MiB, streams[0])
