@@ -91,3 +91,13 @@ known_failures:
     message: "expected 1, observed 2\\b"
     reason: >-
       hipMemAddressReserve calls a bad size or alignment out of memory (hipamd/src/hip_vm.cpp).
+
+  - target: driver
+    test: test_a_pooled_block_waits_for_the_stream_that_freed_it
+    cell: *linux
+    driver_versions: ">=6.3,<7.3"
+    may_pass: true  # on hardware the work may be over in time
+    message: "^work queued before a free does not reach the next owner:"
+    reason: >-
+      MemoryPool::FreeMemory still counts the allocating stream as safe when another frees the
+      block, so that stream gets it back without a wait (hipamd/src/hip_mempool_impl.cpp).

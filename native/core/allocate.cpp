@@ -72,9 +72,10 @@ void release_plain_block(const Block& block) {
 
 void free_blocks_of(const Context& context) {
   for (auto entry = blocks().begin(); entry != blocks().end();) {
-    const Block& block = entry++->second;
+    Block& block = entry++->second;
     // With several devices, HIP's host memory belongs to none of them.
     const bool outlives_it = is_rocm() && block.is_on_host() && visible_cards().size() > 1;
+    block.has_outlived_reset |= outlives_it;
     if (block.context != &context || outlives_it) continue;
     (block.is_on_host() ? release_host_block : release_plain_block)(block);
   }

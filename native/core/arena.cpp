@@ -119,8 +119,12 @@ Status Arena::grow(uint64_t size_bytes) {
 Status Arena::take(Address* address, uint64_t size_bytes, uint64_t alignment, Address hint) {
   size_bytes = round_up(size_bytes, unit_bytes_);
   alignment = std::max(alignment, unit_bytes_);
+  const auto hand_out = [&](Address start) {
+    if (has_sealed_) make_accessible(span(start, size_bytes));
+    return store(address, start);
+  };
   if (hint && hint % alignment == 0 && free_.take_exactly(span(hint, size_bytes))) {
-    return store(address, hint);
+    return hand_out(hint);
   }
   const uint64_t padded = size_bytes + alignment - unit_bytes_;
   Address found = free_.take(padded);
@@ -133,7 +137,12 @@ Status Arena::take(Address* address, uint64_t size_bytes, uint64_t alignment, Ad
     free_.give(span(found, padded));
     free_.take_exactly(span(aligned, size_bytes));
   }
-  return store(address, aligned);
+  return hand_out(aligned);
+}
+
+void Arena::seal(Range range) {
+  has_sealed_ = true;
+  mprotect(bytes_at(range.begin), range.size(), PROT_NONE);
 }
 
 void Arena::give(Range range) {

@@ -43,12 +43,15 @@ class Arena {
   // Fails with kUnknown, never with kOutOfMemory: a host's limit is not a GPU's.
   Status take(Address* address, uint64_t size_bytes, uint64_t alignment = 0, Address hint = 0);
   void give(Range range);
+  // Make a range that has been given back fault on the host, until it is taken again.
+  void seal(Range range);
   bool owns(Address address) const;
 
  private:
   Status grow(uint64_t size_bytes);
 
   uint64_t unit_bytes_;
+  bool has_sealed_ = false;
   FreeList free_;
   std::vector<Range> chunks_;
 };

@@ -22,6 +22,7 @@ struct Block {
   unsigned writers = 0;             // and write it
   bool is_freed = false;            // freed on a stream that may not have got that far
   bool is_disowned = false;         // a mapping that HIP was told to free, and can no longer unmap
+  bool has_outlived_reset = false;  // which the program may think has ended it
   bool is_in_system_calls = false;  // see check/guards.cpp
 
   bool is_on_host() const { return kind >= Kind::pinned; }

@@ -30,6 +30,7 @@ Status register_overlapping(Range range, unsigned flags, Context& context, const
     block.flags = flags;
     overlapping_registrations()[range.begin] = block;
   }
+  if (known && known->has_outlived_reset) return kSuccess;
   report_misuse("register", site,
                 "is given " + describe(range) + ", all or part of which HIP knows already. " +
                     (is_repeat ? "It keeps no record of this registration"
@@ -141,7 +142,6 @@ Status api::host_deallocate(Address address) {
   VRAMLAB_TRY(count_call(CallKind::free, kInvalidValue));
   Block* block = block_starting_at(address);
   if (!block) return kInvalidValue;
-  if (is_rocm()) return free_block(*block, nullptr, site);
   if (block->kind != Block::Kind::pinned) return kInvalidValue;
   return free_host_block(*block, "host free", site);
 }

@@ -161,7 +161,7 @@ Status api::map(Address address, size_t size_bytes, size_t offset, Handle handle
   VRAMLAB_TRY(find_physical(handle, &physical));
   const Range range = span(address, size_bytes);
   if (flags || size_bytes == 0 || why_unmappable(range, *physical)) return kInvalidValue;
-  if (offset) return is_rocm() ? kInvalidValue : kNotSupported;
+  if (offset) return kNotSupported;
   if (!is_rocm() && size_bytes < physical->size_bytes) return kNotSupported;
   return add_mapping(range, *physical, site);
 }

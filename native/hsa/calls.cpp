@@ -52,6 +52,7 @@ int on_hip_call(int domain, uint32_t number, void*) {
   const char* name = hip.name_of(number);
   current = {has_any(name, {"Malloc", "Alloc", "MemCreate", "HostRegister"}),
              has_any(name, {"HostUnregister"}), has_any(name, {"StreamCreate"})};
+  if (has_any(name, {"FreeAsync"})) api::note_free_to_pool();
   if (has_any(name, {"SetDeviceFlags"})) may_sleep = true;
   const bool waits = has_any(name, {"Synchronize", "Free", "Destroy", "Reset", "Unregister"});
   api::enter_hip_call({has_any(name, {"Query", "ElapsedTime"}),

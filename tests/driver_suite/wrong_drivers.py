@@ -95,6 +95,9 @@ FAULTS = {
     "test_a_pooled_block_is_taken": instead_of(
         "allocate_async", lambda lab, call, out, size, _: call("allocate_async", out, size, 0)
     ),
+    "test_a_pooled_block_waits": instead_of(
+        "free_async", lambda lab, call, block, _: call("free_async", block, 0)
+    ),
     "test_a_copy_reaches": one_byte_short("upload"),
     "test_an_event_is_recorded": on_device(0, "record_event"),
     "test_every_ordered_pair_copies_exactly[through-host]": one_byte_short("download"),

@@ -62,6 +62,15 @@ def test_a_memory_fault_ends_the_process_and_says_why(run_on):
     assert "memset on stream" in done.stderr.partition("memory access fault")[2]
 
 
+def test_a_copy_to_a_freed_block_faults(run_on):
+    source = START + (
+        "stale, pinned = driver.allocate(4 << 20), driver.allocate_pinned(4096)\n"
+        "driver.free(stale)\n"
+        "driver.copy(stale, pinned, 4096)"
+    )
+    assert run_on("-c", source).returncode == -signal.SIGSEGV
+
+
 def test_what_is_missing_is_refused_by_name(run_on):
     source = START + (
         "handle = ctypes.create_string_buffer(256)\n"
@@ -79,7 +88,7 @@ def test_check_names_the_programs_lines(runtime, marked_and_reported):
     command = [sys.executable, "-m", "vramlab", "exec", *options, "--", sys.executable, program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     marked, reported = marked_and_reported(program, done.stderr)
-    assert (done.returncode, reported) == (1, marked), done.stderr
+    assert (done.returncode, reported) == (1, marked | {("unwatched", 0)}), done.stderr
 
 
 @pytest.mark.slow

@@ -75,6 +75,7 @@ Notes collect_notes() {
   add_idle_context_notes(notes);
   add_growth_notes(notes);
   add_unwatched_notes(notes);
+  add_pool_note(notes);
   return notes;
 }
 

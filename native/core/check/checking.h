@@ -25,5 +25,6 @@ void on_fork_in_child();
 // What is suspicious and may be meant. Notes are no findings, and only `--check` reads them.
 using Notes = std::vector<Finding>;
 Notes collect_notes();
+void add_pool_note(Notes& notes);  // hsa/runtime.cpp
 
 }  // namespace vramlab

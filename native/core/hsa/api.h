@@ -46,6 +46,8 @@ void enter_hip_call(HipCall call);
 void note_spinning();
 // The program's streams and events are objects of HIP's, which HSA never sees.
 void count_hip_objects(int streams, int events);
+// So are the blocks of its pools.
+void note_free_to_pool();
 
 // The cards that ROCr would show, of which HIP may hide more. The device of a hidden one is -1.
 bool describe_agent(int index, Card* card, int* device);

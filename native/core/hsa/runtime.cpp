@@ -2,8 +2,11 @@
 
 #include <atomic>
 
+#include "../arena.h"
 #include "../blocks.h"
 #include "../books.h"
+#include "../check/checking.h"
+#include "../granules.h"
 #include "../history.h"
 #include "../injection.h"
 
@@ -11,6 +14,8 @@ namespace vramlab {
 namespace {
 
 std::atomic<api::StreamBridge> installed_bridge{nullptr};
+
+std::atomic<bool> has_freed_to_pool{false};
 
 void count_by(uint64_t& count, int change) {
   if (count || change > 0) count += change;
@@ -30,6 +35,16 @@ void api::count_hip_objects(int streams, int events) {
   const Lock lock;
   count_by(ledger().streams, streams);
   count_by(ledger().events, events);
+}
+
+void api::note_free_to_pool() { has_freed_to_pool = true; }
+
+void add_pool_note(Notes& notes) {
+  if (!has_freed_to_pool) return;
+  notes.push_back({"unwatched",
+                   "a use after hipFreeAsync, or one that the free does not follow, could have "
+                   "been missed: AMD's HIP keeps its pools' blocks to itself",
+                   "", 1});
 }
 
 bool api::describe_agent(int index, Card* card, int* device) {
@@ -53,7 +68,15 @@ Status api::free_at_once(Address address) {
   const SharedOrigin origin = origin_on_host(block->device, operation, site);
   check_release(block->range, Clock(), *origin);
   remember_free(block->range, origin);
-  (block->is_on_host() ? release_host_block : release_plain_block)(*block);
+  if (block->is_on_host()) {
+    release_host_block(*block);
+    return kSuccess;
+  }
+  const Range granules{round_down(address, kGranuleBytes),
+                       round_up(block->range.end, kGranuleBytes)};
+  release_plain_block(*block);
+  // HIP takes a stale pointer for the host's and copies with the CPU, which must fault.
+  if (!is_in_shared_granule(address) && !is_in_chunk(address)) device_arena().seal(granules);
   return kSuccess;
 }
 

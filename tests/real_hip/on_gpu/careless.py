@@ -19,5 +19,6 @@ hip.hipMemcpyAsync(pinned, block, SIZE, 2, one)
 ctypes.string_at(pinned, 8)  # race
 hip.hipStreamSynchronize(one)
 ctypes.string_at(pinned, 8)
-hip.hipFree(block)
+hip.hipFreeAsync(block, one)
+hip.hipStreamSynchronize(one)
 hip.hipHostFree(pinned)
