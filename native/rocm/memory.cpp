@@ -10,7 +10,8 @@ static bool is_copy_kind(int kind) {
 
 // The first four kinds are numbered as Direction is.
 static Direction direction_of(int kind) {
-  return kind == hip::kCopyDefault ? kAnywhere : kind > kOnDevice ? kOnDevice : Direction(kind);
+  if (kind == hip::kCopyDefault) return kAnywhere;
+  return kind > int{kOnDevice} ? kOnDevice : Direction(kind);
 }
 
 static Status copy_kind(Address to, Address from, size_t size_bytes, int kind, Handle stream,
