@@ -64,14 +64,17 @@ def test_reserved_bytes_agree_with_the_driver(lab):
         lab.settle()
         unexplained = lab.used(owner) - lab.reserved(owner)
         expect_agreement = functools.partial(lab.expect_true_books, owner, unexplained)
+        small_count = lab.above_noise(128)
         for _ in range(2):
             blocks = [lab.allocate(size, stream) for size in NEARLY_WHOLE_PAGES]
-            blocks.append(lab.allocate_many(lab.above_noise(32), 512 * KiB, stream))
+            blocks.append(lab.allocate_many(small_count, 512 * KiB, stream))
             lab.synchronize()
             expect_agreement("after allocating")
             lab.free_each(blocks[1:])
             lab.synchronize()
-            expect_agreement("after freeing")
+            # Four such blocks share a page of the driver's, and one that is kept holds all of it.
+            stranded_bytes = small_count * 512 * KiB * 3 // 4
+            expect_agreement("after freeing", missing_bytes=lab.slack_bytes + stranded_bytes)
         lab.settle()
         expect_agreement("after trimming")
 
