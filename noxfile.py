@@ -20,6 +20,8 @@ ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 TORCH = {"13": "torch==2.14.1", "12": "torch==2.9.1"}  # by CUDA version
 TORCH_TESTS = sorted(str(folder) for folder in (ROOT / "tests").glob("torch_*"))
+# The long tests are few and lie together, so a worker that is done takes over some.
+ON_ALL_CORES = ("-n", "auto", "--dist", "worksteal")
 TORCH_INDEX = {"cuda": None, "rocm": "https://download.pytorch.org/whl/rocm7.2"}
 if sys.platform == "win32":  # PyPI's Windows wheel is for the CPU
     TORCH_INDEX["cuda"] = "https://download.pytorch.org/whl/cu130"
@@ -82,8 +84,7 @@ def tests(session: nox.Session) -> None:
     """Test vramlab itself, apart from what needs torch. Arguments go to pytest."""
     install(session, "tests")
     arguments = session.posargs or [
-        "-n",
-        "auto",
+        *ON_ALL_CORES,
         "--ignore-glob=tests/torch*",
         "--ignore=tests/browser",
     ]
@@ -94,7 +95,7 @@ def tests(session: nox.Session) -> None:
 def torch(session: nox.Session) -> None:
     """Test all that needs PyTorch, with its CUDA 13 build. Arguments go to pytest."""
     install_with_torch(session, "entry")
-    session.run("pytest", *(session.posargs or ["-n", "auto", *TORCH_TESTS]))
+    session.run("pytest", *(session.posargs or [*ON_ALL_CORES, *TORCH_TESTS]))
 
 
 @nox.session(name="torch-cuda12")

@@ -32,7 +32,7 @@ def outcomes(run, word):
     return {case["outcome"] for case in run.cases if word in case["test"]} - {"not-run"}
 
 
-@pytest.mark.parametrize("machine", ["rtx3060", "rx9070xt"])
+@pytest.mark.parametrize("machine", [pytest.param("rtx3060", marks=pytest.mark.slow), "rx9070xt"])
 def test_a_rehearsal_passes_without_the_ledger_and_is_marked_virtual(run_suite, machine):
     run = run_suite(*REFERENCE, inside=("--machine", machine, "--devices", "2"))
     assert run.status == 0, run.output

@@ -23,6 +23,7 @@ def test_every_fault_is_caught(trials):
     assert not {trial: verdict for trial, verdict in verdicts.items() if not verdict.is_a_catch}
 
 
+@pytest.mark.slow
 def test_the_largest_limits_are_caught_too(trials):
     """A share of what `nox -s score` tries."""
     names = ["serial-number-wraps", "free-list-overflows", "waiting-list-overflows"]

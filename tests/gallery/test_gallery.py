@@ -103,7 +103,7 @@ def check(run_suite, library, members_of):
     return check
 
 
-@pytest.mark.parametrize("design", DESIGNS[::3])
+@pytest.mark.parametrize("design", DESIGNS[::5])
 def test_a_sound_design_passes(check, design):
     """A sample of the slow test below. The stress tests cost as much as all the rest."""
     index = DESIGNS.index(design)

@@ -69,10 +69,11 @@ def holding():
 
 @pytest.fixture(scope="session")
 def small_suite(tmp_path_factory):
-    """Three files of the real driver tests."""
+    """Some of the real driver tests, with those that the shipped known failures name."""
     suite = tmp_path_factory.mktemp("small") / "suite"
     (suite / "driver").mkdir(parents=True)
     names = ("conftest", "test_costs", "test_error_codes", "test_mappings")
+    names += ("test_exhaustion", "test_stream_order")
     for name in ("conftest.py", *(f"driver/{name}.py" for name in names)):
         shutil.copy(shipped("suite") / name, suite / name)
     return suite

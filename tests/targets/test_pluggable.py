@@ -26,7 +26,7 @@ def build(folder, vendor, fault):
     return ("--vendor", vendor, "--target", f"pluggable:{library}:allocate:release")
 
 
-@pytest.mark.parametrize("vendor", RUNTIMES)
+@pytest.mark.parametrize("vendor", ["cuda", pytest.param("rocm", marks=pytest.mark.slow)])
 def test_a_legal_library_passes(run_suite, tmp_path, vendor):
     run = run_suite(*ONE_CELL, *build(tmp_path, vendor, "none"))
     assert run.status == 0, run.output
