@@ -71,6 +71,14 @@ class StepLog:
         finally:
             self._place.record = outer
 
+    def drop_last_round(self) -> bool:
+        """Take the round that has just raised out of the record, unless it was its loop's first."""
+        loop = (self._place.record or [{}])[-1]
+        if loop.get("do") != "rounds" or loop["times"] < 2:
+            return False
+        loop["times"] -= 1
+        return True
+
     def together(self, *bodies: Callable[[], object]) -> None:
         """Run each body on a fresh thread, all at once."""
         records: list[list[Step]] = [[] for _ in bodies]

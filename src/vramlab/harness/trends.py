@@ -13,7 +13,7 @@ from collections.abc import Callable
 from vramlab.gpu import host
 from vramlab.harness.allocators import AllocatorLab
 from vramlab.harness.lab import Lab
-from vramlab.outcomes import NotRun
+from vramlab.outcomes import NotRun, Violation
 from vramlab.steps.allocators import ALIGNMENT_BYTES, Block
 from vramlab.steps.claims import Reading
 from vramlab.steps.common import Stream
@@ -66,8 +66,14 @@ def expect_no_trend(
     baselines: list[Reading] = []
 
     def run(stretches: float) -> None:
-        for _ in lab.rounds(math.ceil(stretches * times)):
-            cycle()
+        try:
+            for _ in lab.rounds(math.ceil(stretches * times)):
+                cycle()
+        except Violation as failure:
+            # A steep leak fills the card before the stretch ends. The refusal is only its symptom.
+            if baselines and isinstance(failure.__cause__, MemoryError) and lab.drop_last_round():
+                lab.expect(lab.growth(device, baselines[0]) <= lab.slack_bytes, rule)
+            raise
         footprint.end_stretch(stretches)
 
     def rise_over(stretches: int) -> Reading:
