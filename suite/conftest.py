@@ -6,7 +6,7 @@ import random
 import pytest
 
 from vramlab.harness import LABS, Conditions, gates, races
-from vramlab.harness.offloaders import OffloaderLab
+from vramlab.harness.offloaders import OffloadingLab
 from vramlab.outcomes import NotRun, Violation
 
 pytest_plugins = ["vramlab.runner.plugin"]
@@ -16,7 +16,7 @@ CUT = 8
 
 @pytest.fixture
 def lab_kind(request):
-    return "offloader" if request.node.get_closest_marker("offloader") else "allocator"
+    return next(filter(request.node.get_closest_marker, ("offloader", "model")), "allocator")
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def new_model(lab, cell):
 
 def require_heeded_axes(lab, cell):
     for argument in ("pinned", "async_copies"):
-        if getattr(cell, argument) and isinstance(lab, OffloaderLab):
+        if getattr(cell, argument) and isinstance(lab, OffloadingLab):
             lab.require_heeded(argument)
 
 
@@ -143,7 +143,7 @@ def pytest_pyfunc_call(pyfuncitem):
                 each.expect_nothing_invented()
             each.finish()
         new_lab.close_last(strictly=True)
-        if cell.pinned and isinstance(lab, OffloaderLab):
+        if cell.pinned and isinstance(lab, OffloadingLab):
             lab.require_pinning_seen()
     except Violation:
         if any(each.witness.may_have_seen_neighbour for each in new_lab.open_labs):

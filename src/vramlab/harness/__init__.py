@@ -2,6 +2,7 @@
 
 from vramlab.harness.allocators import AllocatorLab
 from vramlab.harness.lab import DRIVER_OBJECTS, Conditions, Lab
+from vramlab.harness.models import ModelLab
 from vramlab.harness.offloaders import OffloaderLab
 from vramlab.harness.raw import DriverLab
 from vramlab.harness.recording import replay
@@ -12,5 +13,6 @@ __all__ = ["DRIVER_OBJECTS", "LABS", "Conditions", "Lab", "Sweeps", "replay"]
 LABS: dict[str, type[Lab]] = {
     "allocator": AllocatorLab,
     "offloader": OffloaderLab,
+    "model": ModelLab,
     "driver": DriverLab,
 }

@@ -15,7 +15,33 @@ from vramlab.steps.offloaders import Model, OffloaderSteps
 _COPIES_OF_A_WEIGHT = 3  # the caller's, a pinned one, and a virtual GPU's
 
 
-class OffloaderLab(Lab, OffloaderSteps):
+class OffloadingLab(Lab):
+    """What the two protocols for offloaders share."""
+
+    def require_heeded(self, argument: str) -> None:
+        """A case about an argument shows nothing if the target ignores it."""
+        if argument in getattr(self.target, "ignores", ()):
+            raise Unsupported(f"the target declares that it ignores {argument}")
+
+    def require_pinning_seen(self) -> None:
+        if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:
+            raise NotRun('the target pinned nothing; if it never does, declare ignores=("pinned",)')
+
+    def require_pin_room(self, wanted_bytes: int) -> None:
+        if wanted_bytes and wanted_bytes > self.pin_room_bytes():
+            room = format_size(max(0, self.pin_room_bytes()))
+            raise NotRun(f"may pin {format_size(wanted_bytes)}, and the pin budget has {room} left")
+
+    def gate(self, stream: Stream) -> None:
+        """The target's own streams are out of sight, so the suite's stand for them."""
+        super().gate(stream)
+        if self._race_gates:
+            for number in range(2):
+                raw = side_streams.get(self.driver, stream.device, number)
+                self._race_gates.note_overtaking(Stream(stream.device, raw))
+
+
+class OffloaderLab(OffloadingLab, OffloaderSteps):
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__(open_target, conditions)
         self._loaded: list[Model] = []
@@ -29,31 +55,14 @@ class OffloaderLab(Lab, OffloaderSteps):
         run = functools.partial(self.run, stream=stream)
         return [run, functools.partial(run, interrupt_at=1), self.load]
 
-    def require_heeded(self, argument: str) -> None:
-        """A case about an argument of `load` shows nothing if the target ignores it."""
-        if argument in getattr(self.target, "ignores", ()):
-            raise Unsupported(f"the target declares that it ignores {argument}")
-
     def require_host_room(self, weight_bytes: int) -> None:
         """Half of what is available stays free, since other cases may run beside this one."""
         needed_bytes = 2 * _COPIES_OF_A_WEIGHT * weight_bytes
         if host_memory.available_bytes() < needed_bytes:
             raise NotRun(f"needs {format_size(needed_bytes)} of host memory to be available")
 
-    def require_pinning_seen(self) -> None:
-        if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:
-            raise NotRun('the target pinned nothing; if it never does, declare ignores=("pinned",)')
-
     def pin_room_bytes(self) -> int:
         return super().pin_room_bytes() - sum(map(_pinnable_bytes, self._loaded))
-
-    def gate(self, stream: Stream) -> None:
-        """The target's own streams are out of sight, so the suite's stand for them."""
-        super().gate(stream)
-        if self._race_gates:
-            for number in range(2):
-                raw = side_streams.get(self.driver, stream.device, number)
-                self._race_gates.note_overtaking(Stream(stream.device, raw))
 
     def unload(self, model: Model) -> None:
         if model in self._loaded:
@@ -62,9 +71,7 @@ class OffloaderLab(Lab, OffloaderSteps):
 
     def _load(self, model: Model) -> Any:
         self.require_no_overfill(model.options["device"], _size_bytes(model))
-        if (wanted_bytes := _pinnable_bytes(model)) and wanted_bytes > self.pin_room_bytes():
-            room = format_size(max(0, self.pin_room_bytes()))
-            raise NotRun(f"may pin {format_size(wanted_bytes)}, and the pin budget has {room} left")
+        self.require_pin_room(_pinnable_bytes(model))
         loaded = super()._load(model)
         self._loaded.append(model)
         return loaded

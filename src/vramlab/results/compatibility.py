@@ -16,6 +16,7 @@ _AREAS = {
     "conformance/test_capture.py": "Capture",
     "conformance/test_books.py": "Books",
     "offload": "Offloading",
+    "models": "Models",
     "oom": "OOM",
     "leak": "Leaks",
     "stress": "Stress",

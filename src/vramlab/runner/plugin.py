@@ -12,7 +12,9 @@ one environment, and `vramlab.runner.standalone` does the runner's part.
 """
 
 import atexit
+import contextlib
 import functools
+import importlib
 import os
 import pickle
 from collections.abc import Generator
@@ -95,6 +97,9 @@ def pytest_configure(config: pytest.Config) -> None:
         if runs_cases and None in collector.kinds.values():
             find = functools.partial(_find_kinds, collector, reporter)
             collector.kinds = ask_a_fork(find) if forks else find()
+        if forks and assignment_file and "model" in collector.kinds.values():
+            with contextlib.suppress(Exception):  # each case will meet the same, and report it
+                importlib.import_module("torch._dynamo")  # as optimizers do: once for all forks
     except Exception as error:
         if reporter:
             reporter.cannot_start(error)

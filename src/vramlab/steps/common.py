@@ -90,6 +90,7 @@ class Steps:
     def trim(self) -> None:
         if getattr(self.target, "trim", None):
             self.target.trim()
+        self._empty_caches()
 
     @step(Trait.USES_DEVICE | Trait.FILLS)
     def leave_free(self, device: int, room_bytes: int) -> Ballast:
@@ -201,6 +202,9 @@ class Steps:
 
     def _prepare_for_work(self, device: int) -> None:
         """Take what the steps themselves need there, before the test takes any reading."""
+
+    def _empty_caches(self) -> None:
+        """Those between the target and the driver, which are not the target's to trim."""
 
     def _side_stream(self, device: int) -> int:
         with self.driver.using(device):

@@ -7,11 +7,12 @@ import importlib.metadata
 import importlib.util
 import pkgutil
 from pathlib import Path
+from typing import get_args
 
 from vramlab.errors import UsageError, unknown_word
 from vramlab.targets import adapters
 from vramlab.targets.adapters import pluggable
-from vramlab.targets.spec import TargetSpec
+from vramlab.targets.spec import Kind, TargetSpec
 
 ENTRY_POINT_GROUP = "vramlab.targets"
 
@@ -25,7 +26,8 @@ def builtins() -> dict[str, TargetSpec]:
         for folder in folders
         for spec in importlib.import_module(folder.name).TARGETS
     ]
-    return {spec.name: spec for spec in sorted(declared, key=lambda spec: spec.kind == "offloader")}
+    declared.sort(key=lambda spec: get_args(Kind).index(spec.kind))
+    return {spec.name: spec for spec in declared}
 
 
 def without_path(name: str) -> str:

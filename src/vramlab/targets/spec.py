@@ -4,20 +4,24 @@ import importlib
 import importlib.metadata
 import importlib.util
 import runpy
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from vramlab import gpu
 from vramlab.errors import UsageError, unknown_word
+from vramlab.outcomes import NotRun
+from vramlab.targets.checkouts import Checkout
+from vramlab.targets.functions import ModelTarget, takes_a_model
 from vramlab.targets.local_modules import admit_current_folder
 from vramlab.targets.protocols import Setup
 
-Kind = Literal["allocator", "offloader"]
+Kind = Literal["allocator", "offloader", "model"]
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,15 @@ class TargetSpec:
     built_for: str | None = None  # the vendor, where each has a build of the package under test
     has_static_cuda_runtime: bool = False
     installing: str | None = None  # the advice, where the package's name is not enough
+    checkout: Checkout | None = None
+    declares: Mapping[str, Collection[str]] = field(default_factory=dict, hash=False)
+    """For a shipped function that offloads a model, what a user's would have as attributes."""
 
     @property
     def subject(self) -> str | None:
-        """The package under test."""
+        """The package or application under test."""
+        if self.checkout:
+            return self.checkout.name
         return self.packages[0] if self.packages else None
 
     @property
@@ -69,6 +78,8 @@ class TargetSpec:
         return "torch" in self.packages or self.kind is None or bool(self.arguments)
 
     def version(self) -> str | None:
+        if self.checkout:
+            return self.checkout.version()
         return self.subject and installed_version(self.subject)
 
     def missing(self) -> str | None:
@@ -91,19 +102,28 @@ class TargetSpec:
             return f"this build of torch is for {built_for or 'the CPU'}, not for {vendor}"
         if self.built_for not in (None, vendor):
             return f"{self.subject} is the build for {self.built_for}, not for {vendor}"
-        return None
+        return self.checkout.lack() if self.checkout else None
 
     def open(self, vendor: str) -> Any:
         """Make the target. The process must have the vendor's GPUs."""
         driver = gpu.load(vendor)
         setup = Setup(vendor=vendor, device_count=driver.device_count(), library_path=driver.path)
         with _no_exit():
-            return self._load_factory()(*self.arguments, setup)
+            factory = self._load_factory()
+            if not self._offloads_models(factory):
+                return factory(*self.arguments, setup)
+        # Before its module was imported, nothing said that a user's function needs torch.
+        if lack := replace(self, packages=("torch",)).cannot_run(vendor):
+            raise NotRun(lack)
+        return ModelTarget(factory, self.arguments, self.declares)
 
     def find_kind(self, vendor: str) -> Kind:
         if self.kind is not None:
             return self.kind
         factory = self._load_factory()
+        if self._offloads_models(factory):
+            ModelTarget(factory)  # so that a slip in its declarations is reported once
+            return "model"
         if isinstance(factory, type) and (kind := _kind_of(factory)):
             return kind
         target = self.open(vendor)
@@ -113,8 +133,14 @@ class TargetSpec:
             target.close()
         return kind
 
+    def _offloads_models(self, factory: Any) -> bool:
+        return self.kind == "model" or (self.kind is None and takes_a_model(factory))
+
     def _load_factory(self) -> Any:
         module_name, _, attribute = self.factory.partition(":")
+        if self.checkout and self.checkout.root:
+            folder = str(self.checkout.root / self.checkout.import_folder)
+            sys.path[:] = dict.fromkeys([folder, *sys.path])
         if self.is_users_module:
             admit_current_folder(module_name)
         try:

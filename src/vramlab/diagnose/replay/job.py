@@ -41,7 +41,7 @@ def bare_card(machine: Machine) -> Machine:
 
 def refusal(spec: TargetSpec, machine: Machine) -> CommandError | None:
     """Why this target cannot replay here, if that is known without starting it."""
-    if spec.kind == "offloader":
+    if spec.kind in ("offloader", "model"):
         return UsageError(f"{spec.name} is an offloader, and a trace is replayed on an allocator")
     if reason := launch.why_unavailable() or spec.missing():
         return CannotRunError(reason)

@@ -14,6 +14,7 @@ from vramlab.repro.trial.bench import Bench, Trial
 _SOUND_TARGETS = {
     "allocator": ("reference", "reference-segments", "reference-mapped", "driver"),
     "offloader": ("reference-offload",),
+    "model": ("reference-model", "torch-activations"),
 }
 _FINISH: Step = {"do": "finish", "args": {}}
 _THREADED_TRIES = 12
@@ -127,7 +128,7 @@ class Examination:
         if passes_on_twin and is_imitated and self._bench.conditions.exact:
             return "driver"  # nothing but the defect differs
         if self.sound_target:
-            return "offloader" if self._kind == "offloader" else "allocator"
+            return "allocator" if self._kind == "allocator" else "offloader"
         return "unknown"
 
     def _sound_names(self, bench: Bench) -> list[str]:

@@ -47,10 +47,10 @@ def _owner_current(steps: list[Step]) -> list[Step]:
     )
 
 
-def _setting(action: str, name: str, control: Any) -> Marking:
+def _setting(actions: str, name: str, control: Any) -> Marking:
     def change(step: Step) -> list[Step]:
         unset = None if control is None else False
-        applies = step["do"] == action and step["args"].get(name, unset) != control
+        applies = step["do"] in actions.split() and step["args"].get(name, unset) != control
         return [_with_argument(step, name, control) if applies else step]
 
     return lambda steps: record.rewrite(steps, change)
@@ -90,10 +90,10 @@ SWITCHES = (
     Switch("no driver call is made to fail", _without(lambda step: step["do"] == "inject")),
     Switch("pinned memory is not used up", _without(lambda step: step["do"] == "use_up_pinned")),
     Switch("no layer raises an exception", _setting("run", "interrupt_at", None)),
-    Switch("pinning is off", _setting("model", "pinned", False)),
-    Switch("pinning is on", _setting("model", "pinned", True)),
-    Switch("copies are blocking", _setting("model", "async_copies", False)),
-    Switch("copies are asynchronous", _setting("model", "async_copies", True)),
+    Switch("pinning is off", _setting("model offload", "pinned", False)),
+    Switch("pinning is on", _setting("model offload", "pinned", True)),
+    Switch("copies are blocking", _setting("model offload", "async_copies", False)),
+    Switch("copies are asynchronous", _setting("model offload", "async_copies", True)),
     Switch("a side stream replaces the default stream", _setting("stream", "default", False)),
     Switch("no stream is held back", _without(lambda step: step["do"] == "gate")),
     Switch("queued work ends before memory is given back", _waiting_before(_gives_back)),
@@ -101,6 +101,8 @@ SWITCHES = (
         "each pass ends before the next begins", _waiting_before(lambda step: step["do"] == "run")
     ),
     Switch("all work is on the default stream", _setting("stream", "default", True)),
+    Switch("the model has the plain shape", _setting("offload", "shapes", [])),
+    Switch("model.to(device) stands in for the target", _setting("offload", "resident", True)),
 )
 
 

@@ -85,12 +85,14 @@ def _in_fresh_process(request: Message) -> Message:
     return {"outcome": "failed", "place": place, **death}
 
 
-def _import_ahead(target: str) -> None:
-    """Only vramlab's own adapters, because a user's module may start the driver as it loads."""
+def _import_ahead(target: str, kind: str) -> None:
+    """Not a user's module or an application, either of which may start the driver as it loads."""
     with contextlib.suppress(Exception):  # the trial will meet the same error, and report it
-        module = resolve(target).factory.partition(":")[0]
-        if module.startswith("vramlab."):
-            importlib.import_module(module)
+        spec = resolve(target)
+        if kind == "model":
+            importlib.import_module("torch._dynamo")  # which optimizers and checkpointing import
+        if spec.factory.startswith("vramlab.") and not spec.checkout:
+            importlib.import_module(spec.factory.partition(":")[0])
 
 
 def serve(parent_pid: int) -> None:
@@ -100,7 +102,7 @@ def serve(parent_pid: int) -> None:
         os.dup2(2, 1)
         for line in sys.stdin:
             request = json.loads(line)
-            _import_ahead(request["target"])
+            _import_ahead(request["target"], request["kind"])
             print(json.dumps(_in_fresh_process(request)), file=answers, flush=True)
 
 

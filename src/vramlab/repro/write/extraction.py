@@ -67,6 +67,12 @@ class Extraction:
         scope = _Scope(module, own=sources.local_names(*module.body))
         return self._spliced(module.body, (0, len(source)), scope)
 
+    def copy(self, path: str) -> str:
+        """Add the definition `module:name`. The result is what the script calls it."""
+        module_name, _, name = path.partition(":")
+        module = sources.read_module(module_name)
+        return self._global(module, name, _Scope(module))
+
     def set_up(self, role: str) -> list[str]:
         """What the role's constructors do, without the attributes that nothing uses."""
         statements = sorted(self._set_up.get(role, {}).items())
@@ -107,6 +113,8 @@ class Extraction:
                 text = self._write(value, scope)
                 return _NO_STATEMENT if text == _NO_VALUE else text
             case ast.Assert():
+                return _NO_STATEMENT
+            case ast.ImportFrom() if sources.is_own_import(node):
                 return _NO_STATEMENT
             case ast.Assign(targets=[target]) if self._role(target, scope):
                 return _NO_STATEMENT

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from ctypes import CDLL, byref, c_int, c_uint64
+from functools import partial
 from operator import eq, ge, le, ne
 from types import SimpleNamespace
 from typing import Any
@@ -23,7 +24,7 @@ from vramlab.targets import Setup
 
 # For the statements that script.py and statements.py write.
 __all__ = ["GiB", "KiB", "MiB", "SimpleNamespace", "c_int", "count", "os", "pkgutil", "suppress"]
-__all__ += ["host"]
+__all__ += ["host", "partial"]
 
 CONTROL = "--control" in sys.argv
 threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(max_workers=1))

@@ -110,11 +110,16 @@ def write_script(program: Program) -> Proof:
     settings = [
         f"os.environ[{quoted(k)}] = {quoted(v)}" for k, v in program.spec.environment.items()
     ]
+    if checkout := program.spec.checkout:
+        root = f"os.path.expanduser(os.environ[{quoted(checkout.variable)}])"
+        settings.append(
+            f"sys.path.insert(0, os.path.join({root}, {quoted(checkout.import_folder)}))"
+        )
 
     code = Extraction(parts)
     preamble, body = code.write("\n".join([_HOOK, *settings])), code.write("\n".join(lines))
     code.start("calls")
-    making = code.write("\n".join(_making_of_target(program)))
+    making = code.write("\n".join(_making_of_target(program, code)))
     if program.kind != "driver":
         code.start("target")  # which is the point of `start`, even if no step then uses it
 
@@ -182,10 +187,13 @@ def _library(program: Program) -> str:
     return f'os.getenv("HIP_LIBRARY", {usual})'
 
 
-def _making_of_target(program: Program) -> list[str]:
+def _making_of_target(program: Program, code: Extraction) -> list[str]:
     spec = program.spec
     if program.kind == "driver" or _is_copied(spec):
         return []
+    if program.kind == "model" and spec.builtin and not spec.is_own:
+        function = ", ".join([code.copy(spec.factory), *map(quoted, spec.arguments)])
+        return [f"target = SimpleNamespace(offload=partial({function}))"]
     if spec.factory.startswith("vramlab."):
         name = quoted(spec.name)
         if program.control_target and spec.is_own:
@@ -194,11 +202,12 @@ def _making_of_target(program: Program) -> list[str]:
         return ["from vramlab.targets.registry import resolve", opening]
     packed = quoted(ADAPTER_FOLDER)
     facts = "vendor=setup.vendor, device_count=setup.device_count, library_path=lab.calls.gpu._name"
+    found = f"pkgutil.resolve_name({quoted(spec.factory)})"
+    making = [f"told = SimpleNamespace({facts})", f"target = {found}(told)"]
     return [
         "sys.dont_write_bytecode = True",  # or running a pack would alter it
         f"sys.path += [os.getcwd(), os.path.join(os.path.dirname(sys.argv[0]), {packed})]",
-        f"told = SimpleNamespace({facts})",
-        f"target = pkgutil.resolve_name({quoted(spec.factory)})(told)",
+        *([f"target = SimpleNamespace(offload={found})"] if program.kind == "model" else making),
     ]
 
 

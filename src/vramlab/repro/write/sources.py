@@ -39,15 +39,16 @@ class Module:
 
     def _find(self, name: str) -> "Found":
         """What a global name stands for. Imports from vramlab are followed, and others are not."""
-        for node in self.body:
-            if name in names_bound(node):
+        inner = (each for node in self.body for each in ast.walk(node) if is_own_import(each))
+        for node in itertools.chain(self.body, inner):
+            if isinstance(node, ast.stmt) and name in names_bound(node):
                 return Definition(self, node, name)
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
             for alias in (a for a in node.names if (a.asname or a.name).partition(".")[0] == name):
                 if isinstance(node, ast.Import):
                     return Import(ast.unparse(alias), None)
-                if not str(node.module).startswith("vramlab"):
+                if not is_own_import(node):
                     return Import(str(node.module), ast.unparse(alias))
                 found = read_module(str(node.module)).find(alias.name)
                 return found or read_module(f"{node.module}.{alias.name}")
@@ -81,6 +82,11 @@ def lineage(path: str) -> Lineage:
     return [(found.module, found.node), *(each for base in bases for each in lineage(base))]
 
 
+def is_own_import(node: ast.AST) -> bool:
+    """Inside a function it only puts off an import of torch, and counts as a global one."""
+    return isinstance(node, ast.ImportFrom) and str(node.module).startswith("vramlab")
+
+
 def assigned(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.AnnAssign):
         return [node.target] if node.value else []
@@ -98,8 +104,10 @@ def local_names(*nodes: ast.AST) -> set[str]:
     names = set()
     for inner in itertools.chain(*map(ast.walk, nodes)):
         match inner:
-            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.alias(name=name):
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
                 names.add(name)
+            case ast.Import() | ast.ImportFrom() if not is_own_import(inner):
+                names.update(alias.asname or alias.name for alias in inner.names)
             case ast.ExceptHandler(name=str(name)):
                 names.add(name)
     return names

@@ -18,6 +18,7 @@ from vramlab.runner.worker.assignment import Assignment
 MARKERS = (
     "allocator: for every allocator target",
     "offloader: for every offloader target",
+    "model: for every function that offloads a PyTorch model",
     "targets(*names): only for these targets",
     "offering(*features): only for targets that declare one of these",
     f"axes(*names): multiplied by these of {', '.join(TEST_AXES[:-1])} and {TEST_AXES[-1]}",
@@ -31,7 +32,7 @@ MARKERS = (
     "time_limit(seconds): overrides the matrix's limit for one case",
 )
 CASE_FIXTURE = "vramlab_case"
-_KINDS = ("allocator", "offloader")
+_KINDS = ("allocator", "offloader", "model")
 _TEST_DEPTHS = {"quick": {"quick"}, "full": {"quick", "full"}, "soak": {"soak"}}
 
 
@@ -160,7 +161,7 @@ def rule_of(item: pytest.Item) -> str:
 def _check_markers(test: pytest.Item) -> None:
     """A slip in a marker would otherwise drop a test from every run, in silence."""
     if not any(test.get_closest_marker(name) for name in (*_KINDS, "targets", "offering")):
-        pytest.fail(f"{test.name} needs the marker allocator, offloader or targets", pytrace=False)
+        pytest.fail(f"{test.name} needs the marker {', '.join(_KINDS)} or targets", pytrace=False)
     axis_words = (*ATTRIBUTES, *ATTRIBUTES.values())
     vocabulary = {"axes": TEST_AXES, "only": axis_words, "depth": (*_TEST_DEPTHS,)}
     for marker, valid in vocabulary.items():

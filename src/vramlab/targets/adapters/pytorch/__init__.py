@@ -1,5 +1,6 @@
-"""PyTorch's allocators."""
+"""PyTorch's allocators, and its offloading of activations."""
 
+from vramlab.targets.functions import EXTRA_SHAPES
 from vramlab.targets.spec import TargetSpec
 
 
@@ -14,5 +15,12 @@ TARGETS = [
     ),
     _allocator(
         "torch-async", "TorchPoolAllocator", "backend:cudaMallocAsync", "torch-pools", "pooling"
+    ),
+    TargetSpec(
+        "torch-activations",
+        "model",
+        ".activations:save_on_cpu",
+        ("torch",),
+        declares={"accepts": EXTRA_SHAPES},
     ),
 ]

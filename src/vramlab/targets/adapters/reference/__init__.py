@@ -1,5 +1,6 @@
 """vramlab's own allocator and offloader."""
 
+from vramlab.targets.functions import EXTRA_SHAPES
 from vramlab.targets.spec import TargetSpec
 
 TARGETS = [
@@ -13,5 +14,12 @@ TARGETS = [
         ".module:ReferenceTorch",
         ("vramlab", "torch"),
         ("vramlab.offload",),
+    ),
+    TargetSpec(
+        "reference-model",
+        "model",
+        ".model:offload",
+        ("vramlab", "torch"),
+        declares={"accepts": EXTRA_SHAPES},
     ),
 ]

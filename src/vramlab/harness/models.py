@@ -1,0 +1,51 @@
+"""The steps on generated models, in a process that has to give everything back after each case."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from vramlab.harness.lab import Conditions
+from vramlab.harness.offloaders import OffloadingLab
+from vramlab.outcomes import Unsupported
+from vramlab.steps.models import ModelSteps
+from vramlab.targets.functions import EXTRA_SHAPES
+
+
+class ModelLab(OffloadingLab, ModelSteps):
+    def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
+        super().__init__(open_target, conditions)
+        self._trainees: list[Any] = []
+
+    def offers(self, feature: str) -> bool:
+        return feature == "trim" or super().offers(feature)  # PyTorch's caches can be emptied
+
+    def welcome(self, words: Iterable[str]) -> list[str]:
+        """Those of these shapes, habits and conditions that the target is to be held to."""
+        return [
+            word
+            for word in words
+            if word not in self.target.declines
+            and (word not in EXTRA_SHAPES or word in self.target.accepts)
+        ]
+
+    def require_welcome(self, *words: str) -> None:
+        for word in words:
+            if not self.welcome([word]):
+                how = "does not declare that it accepts" if word in EXTRA_SHAPES else "declines"
+                raise Unsupported(f"the target {how} {word}")
+
+    def offloads(self, trainee: Any) -> list[str]:
+        return list(self.target.offloads or trainee.offloads)
+
+    def require_offloading(self, what: str, trainee: Any) -> None:
+        if what not in self.offloads(trainee):
+            raise Unsupported(f"the target offloads {' and '.join(self.offloads(trainee))} only")
+
+    def _before_offloading(self, trainee: Any) -> None:
+        size_bytes = trainee.frozen_bytes + trainee.trained_bytes
+        self._trainees.append(trainee)
+        self.require_no_overfill(trainee.stream.device.index, size_bytes)
+        self.require_pin_room(2 * size_bytes)  # PyTorch rounds each copy up to a power of two
+
+    def _return_holdings(self) -> None:
+        while self._trainees:
+            self._trainees.pop().undo()

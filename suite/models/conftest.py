@@ -1,0 +1,82 @@
+"""Making and training generated models, as every test here does."""
+
+import pytest
+
+
+@pytest.fixture
+def new_stream(lab, cell):
+    """Makes the stream that a model computes on, and makes current what the cell asks for."""
+
+    def make(device=0, *, side=False):
+        lab.require_welcome(*["side-stream"] * side)
+        lab.require_welcome(*["other-current"] * (cell.current_device == "other"))
+        stream = lab.stream(device, default=not side)
+        lab.stand_for(device)
+        return stream
+
+    return make
+
+
+@pytest.fixture
+def offload(lab, cell, draws, new_stream):
+    """Hands the target a new model with these shapes. What is not said is drawn from the seed."""
+
+    def make(*shapes, stream=None, **told):
+        lab.require_welcome(*shapes)
+        drawn = {
+            "blocks": draws.randint(5, 6),
+            "width": draws.choice((64, 96, 128)),
+            "seed": draws.randrange(1000),
+            "pinned": cell.pinned is not False,
+            "async_copies": cell.async_copies is not False,
+        }
+        return lab.offload(stream or new_stream(), shapes=list(shapes), **drawn | told)
+
+    return make
+
+
+@pytest.fixture
+def usual_checkpointing(lab):
+    """Says how to train where a test is not about that: the first way that the target allows."""
+
+    def choose():
+        ways = ("no-checkpointing", "checkpointed-blocks", "reentrant", "checkpointed-whole")
+        way = (lab.welcome(ways) or ways)[0]
+        lab.require_welcome("training", way)
+        return way
+
+    return choose
+
+
+@pytest.fixture
+def train(lab, usual_checkpointing):
+    """Takes one whole step. Unless it is to `read` the gradients, it never waits for the device."""
+
+    def step(trainee, checkpointing=None, *, read=False, measure=False):
+        checkpointing = checkpointing or usual_checkpointing()
+        lab.require_welcome("training", checkpointing)
+        graph = lab.forward(trainee, checkpointing=checkpointing, measure=measure)
+        lab.backward(graph, read=read, measure=measure)
+        lab.update(trainee)
+        return graph
+
+    return step
+
+
+@pytest.fixture
+def use(lab, train):
+    """Takes a step of training or, for a target that declines that, makes a pass."""
+
+    def step(trainee):
+        return train(trainee) if lab.welcome(["training"]) else lab.forward(trainee, trains=False)
+
+    return step
+
+
+@pytest.fixture
+def expect_right(lab):
+    def expect(trainee):
+        __tracebackhide__ = True
+        lab.expect(lab.wrong_values(trainee) == 0, "values equal the resident model's")
+
+    return expect
