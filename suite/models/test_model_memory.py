@@ -169,13 +169,14 @@ def test_discarded_models_are_given_back(lab, offload, new_stream, use):
 def test_a_model_keeps_to_its_device(lab, offload, new_stream, use):
     """A model on one device puts no tensor on another, and leaves the current device as found."""
     stream = new_stream(1)
+    lab.most_in_tensors(0)
     current, before = lab.current_device(), lab.in_tensors(0)
     used_before = lab.used(0)
     trainee = offload(stream=stream, compared=False, width=256)
     for _ in lab.rounds(2):
         use(trainee)
     lab.expect(lab.current_device() == current, "the current device is left as found")
-    lab.expect(lab.in_tensors(0) <= before, "device 0 is left alone")
+    lab.expect(lab.most_in_tensors(0) <= before, "device 0 is left alone")
     lab.expect(lab.growth(0, used_before) <= lab.slack_bytes, "device 0 is left alone")
 
 

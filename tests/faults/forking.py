@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_itemcollected(item):
-    for kind in ("allocator", "offloader"):
+    for kind in ("allocator", "offloader", "model"):
         if item.get_closest_marker(kind):
             depth = item.get_closest_marker("depth")
             entry = {"kind": kind, "depth": depth.args[0] if depth else "quick"}
@@ -55,7 +55,11 @@ def pytest_runtestloop(session):
 def _verdicts(items, trials):
     cases = defaultdict(list)
     for item in items:
-        cases[item.stash[CASE].group.target, item.originalname].append(item)
+        case = item.stash[CASE]
+        for name in {item.originalname, case.test.partition("::")[2]}:  # also with its parameters
+            cases[case.group.target, name].append(item)
+    if any(item.get_closest_marker("model") for item in items):
+        import torch._dynamo  # noqa: F401 (once, not in every fork)
     if any("generated" in test for _, test, *_ in trials):
         import vramlab.harness.generated  # noqa: F401 (once, not in every fork)
     gc.freeze()

@@ -5,7 +5,7 @@ import pytest
 from vramlab.errors import UsageError
 from vramlab.runner.plan import matrix
 from vramlab.targets import registry
-from vramlab.targets.faults import PREFIX, catalogue
+from vramlab.targets.faults import MODELS, PREFIX, catalogue
 
 FAULTS = list(catalogue().values())
 PATIENCE_S = 0.25
@@ -45,7 +45,9 @@ def test_the_reference_passes_when_tried_in_the_same_way(trials):
 
 
 def test_every_test_catches_a_fault(trials):
-    assert {test for fault in FAULTS for test in fault.caught_by} == set(trials.suite_tests())
+    every = [*FAULTS, *catalogue(MODELS).values()]  # torch_targets/ tries the latter
+    named = {test.partition("[")[0] for fault in every for test in fault.caught_by}
+    assert named == set(trials.suite_tests())
 
 
 def test_every_fault_shows_in_the_default_matrix(trials):

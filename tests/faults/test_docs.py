@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from vramlab.targets.faults import catalogue
+from vramlab.targets.faults import MODELS, catalogue
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -23,5 +23,5 @@ def test_the_contract_gives_each_tests_promise(trials):
 def test_the_list_of_faults_is_the_catalogue():
     assert rows("faults.md", r"[a-z0-9]+(?:-[a-z0-9]+)+") == sorted(
         (name, f"{fault.mistake}{' (exact)' if fault.exact else ''} | {fault.report or 'none'}")
-        for name, fault in catalogue().items()
+        for name, fault in (catalogue() | catalogue(MODELS)).items()
     )

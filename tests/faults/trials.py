@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 @functools.cache
 def suite_tests():
-    """Each allocator and offloader test's kind, depth, promise and exactness, by its name."""
+    """The kind, depth, promise and exactness of each test of the contract, by its name."""
     return _pytest({}, "--target=reference", "--target=reference-offload")
 
 
@@ -52,7 +52,8 @@ def judge(cells, *, jobs=1, seed=0, depth="quick", patience_s=None, found=None):
     """
     tests, batches = suite_tests(), defaultdict(list)
     for trial, cell in cells.items():
-        its_depth = depth if tests[trial.test]["depth"] == "quick" else tests[trial.test]["depth"]
+        own_depth = tests[trial.test.partition("[")[0]]["depth"]
+        its_depth = depth if own_depth == "quick" else own_depth
         environment = (*map(cell.get, PLACE), its_depth)
         batches[environment].append([*trial, cell])
 

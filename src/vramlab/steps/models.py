@@ -182,6 +182,13 @@ class ModelSteps(Steps):
 
         return Reading(allocated_bytes(device), "bytes", f"in tensors on device {device}")
 
+    @step(Trait.USES_DEVICE | Trait.AMOUNT | Trait.BASELINE)
+    def most_in_tensors(self, device: int) -> Reading:
+        """Since this was last read."""
+        from vramlab.steps.torch_memory import take_peak_bytes
+
+        return Reading(take_peak_bytes(device), "bytes", f"in tensors on device {device}")
+
     def _empty_caches(self) -> None:
         from vramlab.steps.torch_memory import empty_torch_caches
 

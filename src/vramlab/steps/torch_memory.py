@@ -19,6 +19,13 @@ def allocated_bytes(device: int) -> int:
     return int(torch.cuda.memory_allocated(device))
 
 
+def take_peak_bytes(device: int) -> int:
+    torch.cuda.init()
+    peak_bytes = int(torch.cuda.max_memory_allocated(device))
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak_bytes
+
+
 def empty_torch_caches() -> None:
     gc.collect()  # hooks and their modules refer to each other
     if torch.cuda.is_initialized():

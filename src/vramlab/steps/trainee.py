@@ -29,7 +29,7 @@ class Trainee(StepResult):
         self.probes: list[Probe] = []
         torch.default_generator.manual_seed(seed)
         self.model: Any = Network(blocks, width, shapes, calling(self.probes))
-        self.wrapper = self.model  # what is called, if the target returns another module
+        self.wrapper: Any = self.model  # what is called, if the target returns another module
         self.batch = torch.randn(rows, width).to(stream.device, next(self.model.parameters()).dtype)
         weights = dict(self.model.named_parameters())
         self.trained = [name for name, weight in weights.items() if weight.requires_grad]

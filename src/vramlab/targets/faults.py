@@ -2,6 +2,7 @@
 
 A fault is a subclass of one of the reference's classes, in fixtures/faults/. From the moment that
 its target is made until it is closed, the reference uses the subclass in place of the class.
+Those in its folder `models` are subclasses of small sound offloaders that stand beside them.
 """
 
 import copy
@@ -21,10 +22,12 @@ from vramlab.gpu import Driver
 from vramlab.paths import shipped
 from vramlab.reference.offload.pinned import pinned_pool
 from vramlab.targets.adapters.reference import raw as reference
+from vramlab.targets.functions import ModelTarget
 from vramlab.targets.protocols import Setup
 from vramlab.targets.spec import Kind, TargetSpec
 
 PREFIX = "fault:"
+MODELS = "models"
 _USUAL_CELL = {ATTRIBUTES[name]: axis.usual for name, axis in AXES.items() if axis.values}
 
 
@@ -62,6 +65,8 @@ class Fault:
 
     @property
     def kind(self) -> Kind:
+        if hasattr(self.original, "offload"):
+            return "model"
         is_adapter = self.original.__name__ == "ReferenceOffloader"
         return "offloader" if is_adapter or ".offload." in self.original.__module__ else "allocator"
 
@@ -81,23 +86,26 @@ def altered(driver: Driver, **methods: Callable[..., Any]) -> Driver:
 
 
 @functools.cache
-def catalogue() -> dict[str, Fault]:
-    files = sorted((shipped("fixtures") / "faults").glob("*.py"))
+def catalogue(folder: str = "") -> dict[str, Fault]:
+    """The faults that need no torch or, in the folder `MODELS`, those that do."""
+    files = sorted((shipped("fixtures") / "faults" / folder).glob("*.py"))
     defined = (runpy.run_path(str(file), run_name=file.stem).values() for file in files)
     return {each.name: each for values in defined for each in values if isinstance(each, Fault)}
 
 
 def resolve(target: str) -> TargetSpec:
     name = target.removeprefix(PREFIX).casefold()
-    if name not in catalogue():
-        raise UsageError(unknown_word("fault", name, catalogue()))
-    kind = catalogue()[name].kind
-    return TargetSpec(
-        PREFIX + name, kind, f"{__name__}:open_faulty", ("vramlab",), arguments=(name,)
-    )
+    every = catalogue() | catalogue(MODELS)
+    if name not in every:
+        raise UsageError(unknown_word("fault", name, every))
+    kind = every[name].kind
+    packages = ("vramlab", "torch") if kind == "model" else ("vramlab",)
+    return TargetSpec(PREFIX + name, kind, f"{__name__}:open_faulty", packages, arguments=(name,))
 
 
 def open_faulty(name: str, setup: Setup) -> Any:
+    if name in catalogue(MODELS):
+        return ModelTarget(as_function(catalogue(MODELS)[name].subclass))
     chosen = catalogue()[name]
     with ExitStack() as scope:
         _substitute(chosen, scope)
@@ -105,6 +113,11 @@ def open_faulty(name: str, setup: Setup) -> Any:
         scope.callback(target.close)
         target.close = scope.pop_all().close
     return target
+
+
+def as_function(design: type) -> Callable[..., Any]:
+    """Each model gets an instance of its own."""
+    return functools.wraps(design().offload)(lambda *args, **told: design().offload(*args, **told))
 
 
 def _substitute(chosen: Fault, scope: ExitStack) -> None:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Literal
 
@@ -134,7 +134,7 @@ class TargetSpec:
         return kind
 
     def _offloads_models(self, factory: Any) -> bool:
-        return self.kind == "model" or (self.kind is None and takes_a_model(factory))
+        return self.kind in ("model", None) and takes_a_model(partial(factory, *self.arguments))
 
     def _load_factory(self) -> Any:
         module_name, _, attribute = self.factory.partition(":")
