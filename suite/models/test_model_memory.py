@@ -66,7 +66,7 @@ def test_the_backward_pass_stays_in_budget(
 
 @pytest.mark.axes("async")
 def test_activations_leave_the_device(lab, offload, new_stream, baseline, train):
-    """In a deep model, a step takes at most half of what its activations would."""
+    """In a deep model, a step takes at most a third of what its activations would."""
     lab.require_welcome("training", "no-checkpointing")
     lab.require_offloading("activations", offload(stream=(stream := new_stream()), compared=False))
     baseline(stream)
@@ -77,7 +77,7 @@ def test_activations_leave_the_device(lab, offload, new_stream, baseline, train)
         taken[resident] = lab.most_in_use(train(trainee, measure=True)) - before
         lab.discard(trainee)
         lab.collect_garbage()
-    most_bytes = int(taken[True]) // 2 + lab.budget_slack_bytes(0)
+    most_bytes = int(taken[True]) // 3 + lab.budget_slack_bytes(0)
     lab.expect(taken[False] <= most_bytes, "activations leave the device")
 
 

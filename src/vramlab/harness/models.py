@@ -11,6 +11,8 @@ from vramlab.targets.functions import EXTRA_SHAPES
 
 
 class ModelLab(OffloadingLab, ModelSteps):
+    _never_pins = "leave `pinned` out of its parameters"
+
     def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
         super().__init__(open_target, conditions)
         self._trainees: list[Any] = []

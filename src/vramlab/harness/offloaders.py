@@ -18,6 +18,8 @@ _COPIES_OF_A_WEIGHT = 3  # the caller's, a pinned one, and a virtual GPU's
 class OffloadingLab(Lab):
     """What the two protocols for offloaders share."""
 
+    _never_pins = 'declare ignores=("pinned",)'
+
     def require_heeded(self, argument: str) -> None:
         """A case about an argument shows nothing if the target ignores it."""
         if argument in getattr(self.target, "ignores", ()):
@@ -25,7 +27,7 @@ class OffloadingLab(Lab):
 
     def require_pinning_seen(self) -> None:
         if self.conditions.exact and not self.control.ledger().peak_pinned_bytes:
-            raise NotRun('the target pinned nothing; if it never does, declare ignores=("pinned",)')
+            raise NotRun(f"the target pinned nothing; if it never does, {self._never_pins}")
 
     def require_pin_room(self, wanted_bytes: int) -> None:
         if wanted_bytes and wanted_bytes > self.pin_room_bytes():

@@ -45,14 +45,14 @@ def shortage(device: Any, from_block: int, is_early: bool) -> Iterator[Probe]:
     fraction = torch.cuda.get_per_process_memory_fraction(device)
 
     def probe(phase: str, block: int, _tensor: Any) -> None:
-        if phase == "backward" and block == (0 if is_early else from_block):
-            torch.empty(1 << 50, dtype=torch.uint8, device=device)
-        elif phase == "backward" and block == from_block:
-            torch.cuda.empty_cache()
+        if phase == "backward" and block == from_block:
+            # PyTorch now refuses by itself, so no card is filled, which Windows may not survive.
             torch.cuda.set_per_process_memory_fraction(1e-9, device)
             with contextlib.suppress(torch.OutOfMemoryError):
-                for _ in range(idle_cache_bytes(device) // MiB):
+                for _ in range(idle_cache_bytes(device) // MiB if is_early else 0):
                     held.append(torch.empty(MiB + 1, dtype=torch.uint8, device=device))
+        if phase == "backward" and block == (0 if is_early else from_block):
+            torch.empty(1 << 40, dtype=torch.uint8, device=device)
 
     try:
         yield probe

@@ -138,7 +138,7 @@ class Trainee(StepResult):
         return [
             f"{label} {problem}"
             for label, value in self.values.items()
-            if label in twin.values and (problem := mismatch(value, twin.values[label], tolerance))
+            if (problem := mismatch(value, twin.values[label], tolerance))
         ]
 
 

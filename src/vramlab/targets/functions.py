@@ -64,7 +64,7 @@ class ModelTarget:
         except TypeError as error:
             raise UsageError(
                 f"an offloading function takes a model, a device, and any of {', '.join(OPTIONS)} "
-                f"by name, which {function.__name__}{signature} cannot: {error}"
+                f"by name; this one takes {signature}: {error}"
             ) from None
         self.ignores = [option for option in OPTIONS if option not in named]
         words = {

@@ -138,7 +138,8 @@ class Extraction:
             position = after
         text += scope.module.text(position, end)
         # A block that has lost all of its statements still needs one.
-        text = re.sub(rf"(:\n( +)){_NO_STATEMENT}(\n\2{_NO_STATEMENT})*(?!\n\2)", r"\1pass", text)
+        text = re.sub(rf"(:\n( +)){_NO_STATEMENT}(\n\2{_NO_STATEMENT})*(?!\n+\2)", r"\1pass", text)
+        text = re.sub(rf"(\n *{_NO_STATEMENT})\n(?=\n)", r"\1", text)  # after a function's imports
         return re.sub(rf"\n *{_NO_STATEMENT}.*", "", text)
 
     def _call(self, node: ast.Call, scope: _Scope) -> str:
