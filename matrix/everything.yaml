@@ -25,6 +25,16 @@ targets:
   - accelerate
   - diffusers
   - comfy-aimdo-vbar
+  # These are not-run without their checkouts.
+  - comfyui
+  - comfyui-async
+  - comfyui-lora
+  - comfyui-lora-async
+  - comfyui-lora-bypass
+  - musubi-tuner
+  - musubi-tuner-pinned
+  - musubi-tuner-h2d
+  - ai-toolkit
 axes:
   vendor: [cuda, rocm]
   devices: 2
@@ -41,3 +51,6 @@ exclude:
   # Their wheels are for CUDA alone.
   - target: [torch-memory-saver, torch-memory-saver-preload, cuda-core, cuda-core-mapped, numba-cuda]
     vendor: rocm
+  # The applications' main modes stand for these on the other platforms.
+  - target: [comfyui-async, comfyui-lora-async, comfyui-lora-bypass, musubi-tuner-pinned, musubi-tuner-h2d]
+    platform: [windows, wsl]

@@ -4,7 +4,6 @@ import importlib
 import importlib.metadata
 import importlib.util
 import runpy
-import sys
 import traceback
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -138,9 +137,8 @@ class TargetSpec:
 
     def _load_factory(self) -> Any:
         module_name, _, attribute = self.factory.partition(":")
-        if self.checkout and self.checkout.root:
-            folder = str(self.checkout.root / self.checkout.import_folder)
-            sys.path[:] = dict.fromkeys([folder, *sys.path])
+        if self.checkout:
+            self.checkout.make_importable()
         if self.is_users_module:
             admit_current_folder(module_name)
         try:

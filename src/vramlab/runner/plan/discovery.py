@@ -101,6 +101,8 @@ def target_environment(
     """For a process that runs the target, on `machine` or else on the GPUs that this one sees."""
     ignored = distorting(base)
     child = {name: base[name] for name in base if name not in ignored} | spec.environment
+    if spec.checkout and spec.checkout.root:  # the child may start in another folder
+        child[spec.checkout.variable] = str(spec.checkout.root)
     if machine:
         child = launch.environment(machine, base=launch.without_masks(child), **where)
     return pytorch.environment(child) if spec.uses_torch else child

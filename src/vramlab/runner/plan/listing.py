@@ -122,6 +122,8 @@ def _target_lines() -> Iterator[str]:
     for name, spec in registry.builtins().items():
         if missing := spec.missing():
             state = missing.removeprefix(f"{name} ")
+        elif spec.checkout and (lack := spec.checkout.lack()):
+            state = lack
         else:
             limits = [f"not on {v}: {why}" for v in DEFAULT_MACHINES if (why := spec.cannot_run(v))]
             state = "; ".join([f"ready {spec.version() or ''}".strip(), *limits])
