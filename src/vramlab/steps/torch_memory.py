@@ -42,7 +42,8 @@ def shortage(device: Any, from_block: int, is_early: bool) -> Iterator[Probe]:
     for the target's own. One that makes none fails by the model's, at the first block.
     """
     held = []
-    fraction = torch.cuda.get_per_process_memory_fraction(device)
+    # Until one is set, cudaMallocAsync reports a fraction far above 1, which cannot be set again.
+    fraction = min(torch.cuda.get_per_process_memory_fraction(device), 1.0)
 
     def probe(phase: str, block: int, _tensor: Any) -> None:
         if phase == "backward" and block == from_block:
