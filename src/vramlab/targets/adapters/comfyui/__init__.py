@@ -14,6 +14,7 @@ _LORA_DECLINES = [
     "two-models",  # and unloads all others
     # It does the checkpointing itself, of the whole model or of its parts, and not reentrantly.
     *("checkpointed-whole", "reentrant"),
+    "statistics",  # which any checkpointing updates twice, and the resident twin has none
 ]
 
 

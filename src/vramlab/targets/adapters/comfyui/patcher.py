@@ -27,8 +27,9 @@ def new_patcher(model: Any, device: Any, pinned: bool, async_copies: bool) -> An
     model_management.NUM_STREAMS = _DEFAULT_STREAMS if async_copies else 0
     model_management.MAX_PINNED_MEMORY = _DEFAULT_PIN_LIMIT_BYTES if pinned else -1
     for layer in model.modules():  # its models are built from its own subclasses of torch's layers
-        kind = type(layer)
-        layer.__class__ = getattr(ops.disable_weight_init, kind.__name__, kind)
+        if subclass := getattr(ops.disable_weight_init, type(layer).__name__, None):
+            layer.__class__ = subclass
+            layer.reset_parameters()  # which finishes such a layer, and leaves its weights alone
     return model_patcher.ModelPatcher(model, device, torch.device("cpu"))
 
 

@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=../../schemas/known-failures.schema.json
+format: 1
+known_failures:
+  - target: ai-toolkit
+    test: test_generated_models_are_right
+    seed_dependent: true
+    message: 'the gradient of blocks\.\d+\.(first|second|convolution)\.(weight|bias) .* off'
+    reason: >-
+      An offloaded layer's gradient is returned while its copy to the host is still queued, with a
+      wait only if the weight already has a .grad. If a weight that trains is used twice in one pass,
+      autograd adds up the two gradients before they have arrived.
+    versions: "==0.12.26"
