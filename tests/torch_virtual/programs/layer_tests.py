@@ -104,6 +104,14 @@ def test_registered_host_memory_counts_as_pinned():
     assert not host.is_pinned()
 
 
+def test_the_next_kernel_raises_and_clears_an_error_that_was_left():
+    values, host = torch.ones(8, device="cuda"), torch.ones(4096)
+    assert int(torch.cuda.cudart().cudaHostUnregister(host.data_ptr())) != 0
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        values + values
+    assert (values + values).sum().item() == 16
+
+
 def test_a_tensor_whose_storage_was_dropped_is_an_error_and_no_crash():
     values = torch.ones(8, device="cuda")
     values.untyped_storage().resize_(0)

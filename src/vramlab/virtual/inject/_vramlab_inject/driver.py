@@ -48,12 +48,19 @@ def declare_kernel(
     device: int, name: bytes, site: bytes, ranges: list[int], stream: int | None = None
 ) -> None:
     """Check `ranges` on a stream, by default the current one, and run the work that is ahead."""
-    packed = array("Q", ranges)
+    packed, is_replayed = array("Q", ranges), stream is not None
     stream = stream or torch._C._cuda_getCurrentRawStream(device)
     address, length = packed.buffer_info()
     code = _runtime.vramlab_runtime_kernel(device, stream, name, site, address, length // 3)
-    if code:
-        raise _error(code, name.decode())
+    if code or not is_replayed:  # PyTorch has no part in a graph's kernels
+        _check_launch(code, name)
+
+
+def _check_launch(code: int, name: bytes) -> None:
+    """PyTorch takes the last error after a launch. Programs count on that to clear a stale one."""
+    last_error = _runtime.cudaGetLastError()
+    if code or last_error:
+        raise _error(code or last_error, name.decode())
 
 
 def is_capturing(device: int) -> bool:
@@ -70,8 +77,8 @@ def is_capturing(device: int) -> bool:
 
 def capture_kernel(device: int, name: bytes, site: bytes, replay: Any, number: int) -> None:
     stream = torch._C._cuda_getCurrentRawStream(device)
-    if code := _runtime.vramlab_runtime_capture_kernel(device, stream, site, replay, number):
-        raise _error(code, name.decode())
+    code = _runtime.vramlab_runtime_capture_kernel(device, stream, site, replay, number)
+    _check_launch(code, name)
 
 
 def queue_zeroing(tensor: torch.Tensor) -> None:
