@@ -12,7 +12,9 @@ from comfy_extras import nodes_train
 
 from vramlab.targets.adapters.comfyui.patcher import new_patcher, place_other_tensors
 
-_RANK, _CHECKPOINT_DEPTH = 8, 1  # the node's defaults
+# The node's defaults.
+_RANK = 8
+_CHECKPOINT_DEPTH = 1
 
 
 def merged(model: Any, device: Any, *, pinned: bool, async_copies: bool) -> Iterator[Any]:
