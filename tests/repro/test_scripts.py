@@ -84,6 +84,7 @@ def undefined_names(source):
         ("pluggable:a.so:b:c", "allocator"),
         ("json:loads", "allocator"),
         ("json:loads", "offloader"),
+        ("json:loads", "model"),
         ("driver", "driver"),
     ],
 )

@@ -13,6 +13,7 @@ All else is copied to the letter, with its comments.
 import ast
 import builtins
 import re
+import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,8 @@ from vramlab.gpu.functions import symbol_of
 from vramlab.repro.write import sources
 from vramlab.repro.write.sources import Definition, Import, Lineage, Module
 from vramlab.repro.write.values import InexpressibleError, quoted
+
+LINE_WIDTH = 100
 
 _NO_VALUE = "None"
 _NO_STATEMENT = "\0"
@@ -114,7 +117,7 @@ class Extraction:
                 return _NO_STATEMENT if text == _NO_VALUE else text
             case ast.Assert():
                 return _NO_STATEMENT
-            case ast.ImportFrom() if sources.is_own_import(node):
+            case ast.ImportFrom() if scope.module.name and sources.is_own_import(node):
                 return _NO_STATEMENT
             case ast.Assign(targets=[target]) if self._role(target, scope):
                 return _NO_STATEMENT
@@ -189,7 +192,12 @@ class Extraction:
         assert node.returns is not None
         span = scope.module.span(node.returns)[1], scope.module.span(node)[1]
         body = self._spliced(node.body, span, scope)
-        return f"def {name}({sources.parameters(node, without=roles)}){body}"
+        parameters = sources.parameters(node, without=roles)
+        if len(f"def {name}({parameters}):") > LINE_WIDTH:
+            inside = "\n" + " " * (node.col_offset + 4)
+            lines = textwrap.wrap(parameters, LINE_WIDTH - 4, break_on_hyphens=False)
+            parameters = inside + inside.join(lines) + inside[:-4]
+        return f"def {name}({parameters}){body}"
 
     def _role(self, node: ast.expr, scope: _Scope) -> str | None:
         match node:

@@ -17,7 +17,7 @@ from vramlab.repro import record
 from vramlab.repro.evidence import ADAPTER_FOLDER, Proof
 from vramlab.repro.record import Step, error_type
 from vramlab.repro.write import runtime
-from vramlab.repro.write.extraction import Extraction, ScriptParts
+from vramlab.repro.write.extraction import LINE_WIDTH, Extraction, ScriptParts
 from vramlab.repro.write.sources import Import, Lineage, lineage, read_module
 from vramlab.repro.write.statements import TARGET_SET_UP, Statements
 from vramlab.repro.write.values import quoted
@@ -29,7 +29,6 @@ from vramlab.virtual.control import Control
 
 LIBRARY_VARIABLE = "ALLOCATOR_LIBRARY"
 
-_WIDTH = 100
 _HOOK = "sys.excepthook = lambda *error: (sys.__excepthook__(*error), sys.exit(2))  # cannot run"
 _WSL_GUARD = ["if not host.may_overfill():", "    raise cannot_run(host.OVERFILL_REFUSAL)"]
 _NO_CONTROL = ["if CONTROL:", '    raise cannot_run("no variant of these steps was found to pass")']
@@ -74,7 +73,8 @@ class Program:
         statuses = (
             f"Exits 1 while the bug is there, 0 once it is fixed, 2 if it cannot run.{control}"
         )
-        return [*textwrap.wrap(self.title, _WIDTH - 4), "", *textwrap.wrap(statuses, _WIDTH - 4)]
+        width = LINE_WIDTH - 4
+        return [*textwrap.wrap(self.title, width), "", *textwrap.wrap(statuses, width)]
 
 
 def error_types(rule: str, expected: str, observed: str) -> tuple[str, ...]:
