@@ -137,6 +137,10 @@ class Model:
     def is_loaded(self) -> bool:
         return self._tenant in self._card.tenants
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._tenant.holds)
+
     @shielded
     def unload(self) -> None:
         """Wait for the device and return everything. The host weights may then be freed."""

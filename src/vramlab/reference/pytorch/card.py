@@ -2,9 +2,8 @@
 
 import functools
 import os
-import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from vramlab.reference.allocator import Allocator
 from vramlab.reference.interrupts import shielded_past_return
 from vramlab.reference.offload import BudgetError, Group, Model, Offloader
 from vramlab.reference.pytorch.headroom import Headroom
+from vramlab.reference.pytorch.ooms import Symptoms, observe_ooms
 from vramlab.reference.torch_memory import OutOfMemoryError, empty_torch_cache, vendor
 from vramlab.sizes import format_size
 
@@ -39,7 +39,7 @@ _opening = threading.Lock()
 
 
 class SharedCard:
-    """Callers of every method but `abandon` and `recover` are inside `locked`."""
+    """Callers are inside `locked`, except those of `abandon`, `recover` and `retry_with_room`."""
 
     def __init__(self, allocator: Allocator, device: int) -> None:
         self._heap = allocator.heap(device)
@@ -50,8 +50,8 @@ class SharedCard:
         self._lingering: list[Hold] = []
         self.capacity_bytes = self._heap.books.capacity_bytes
         self._models: list[Model] = []
-        self.recoveries = 0
-        """How many of PyTorch's OOMs have been answered with more room."""
+        self._recoveries = 0
+        self.symptoms = None if _is_told_of_ooms() else Symptoms(device)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -66,6 +66,8 @@ class SharedCard:
     def load(self, groups: Sequence[Group], **options: Any) -> Model:
         self.release_lingering()
         empty_torch_cache()  # what it holds idle would look taken
+        if self.symptoms:
+            self.symptoms.forget()
         if not self._loaded():
             self._headroom = Headroom(self._heap)  # earlier models' steps say nothing of this one's
         self._offloader.card.headroom_bytes = self._headroom.base_bytes
@@ -100,11 +102,13 @@ class SharedCard:
 
     def begin_step(self, model: Model) -> None:
         self.release_lingering()
+        if self.symptoms and self.symptoms.has_last_step_failed():
+            self.recover()
         self._offloader.card.headroom_bytes = self._headroom.for_new_step()
         model.begin_step()
 
     def hold(self, model: Model, groups: Sequence[int], stream: int, backward: bool) -> list[Hold]:
-        """Hold all of these groups or none."""
+        """Hold all of these groups or none. BudgetError says that they do not fit together."""
         if [hold[:3] for hold in self._lingering] == [(model, group, stream) for group in groups]:
             holds, self._lingering = self._lingering, []
             return holds
@@ -120,7 +124,7 @@ class SharedCard:
                 self._unpin_for_backing()
         try:
             return _acquire(model, groups, stream, backward)
-        except (BudgetError, books.OutOfMemoryError) as error:
+        except books.OutOfMemoryError as error:
             raise _refusal(error) from None
 
     def linger(self, holds: list[Hold]) -> None:
@@ -133,12 +137,26 @@ class SharedCard:
 
     def recover(self) -> None:
         """PyTorch is out of memory. How much more the step needs is unknown, so give up all."""
-        with self.locked():
+        with suppress(DriverError), self.locked():  # the OOM is the error to report
             self.release_lingering()
             unpinned = self._unpin_for_backing()
             if self._offloader.card.evict(self.capacity_bytes, entirely=True) or unpinned:
                 self._heap.trim()
-                self.recoveries += 1
+                self._recoveries += 1
+
+    def retry_with_room(self, work: Callable[[], Any]) -> Any:
+        """Do something that can be repeated, and again if an OOM in it has made weights go."""
+        recoveries = self._recoveries
+        try:
+            return work()
+        except torch.OutOfMemoryError as error:
+            if isinstance(error, OutOfMemoryError):
+                raise
+            if self.symptoms:
+                self.recover()
+            if self._recoveries == recoveries:
+                raise
+        return work()
 
     def _yield_if_tight(self, model: Model) -> None:
         card = self._offloader.card
@@ -160,8 +178,6 @@ class SharedCard:
 
 def shared_card(device: int) -> SharedCard:
     with _opening:
-        if not _cards:
-            _listen_for_ooms()
         if device not in _cards:
             _cards[device] = SharedCard(_allocator(), device)
         return _cards[device]
@@ -186,9 +202,7 @@ def _acquire(model: Model, groups: Sequence[int], stream: int, backward: bool) -
     return holds
 
 
-def _refusal(error: BudgetError | books.OutOfMemoryError) -> OutOfMemoryError:
-    if isinstance(error, BudgetError):
-        return OutOfMemoryError(str(error))
+def _refusal(error: books.OutOfMemoryError) -> OutOfMemoryError:
     if _had_room(error):
         return OutOfMemoryError(f"{error}; the weights in use were refused with room to spare")
     missing = format_size(error.requested_bytes - error.free_bytes)
@@ -204,23 +218,13 @@ def _allocator() -> Allocator:
     return Allocator(vendor=vendor())
 
 
-def _listen_for_ooms() -> None:
-    """Wrap the error's constructor, the only place that sees an OOM under every allocator.
+@functools.cache
+def _is_told_of_ooms() -> bool:
+    torch.cuda.init()
+    return observe_ooms(_recover)
 
-    cudaMallocAsync neither counts its failures nor tells an observer of them, and one in the loss
-    or the optimizer passes through none of the model's hooks.
-    """
-    construct = torch.OutOfMemoryError.__init__
 
-    @shielded_past_return
-    def __init__(error: BaseException, *args: object, **kwargs: object) -> None:
-        construct(error, *args, **kwargs)
-        if isinstance(error, OutOfMemoryError):
-            return
-        named = re.search(r"(?:GPU|on device) (\d+)", str(error))
-        for device, card in list(_cards.items()):
-            if named is None or int(named[1]) == device:
-                with suppress(DriverError):  # the OOM is the error to report
-                    card.recover()
-
-    torch.OutOfMemoryError.__init__ = __init__
+@shielded_past_return
+def _recover(device: int) -> None:
+    if card := _cards.get(device):
+        card.recover()

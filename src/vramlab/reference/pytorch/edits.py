@@ -1,15 +1,15 @@
-"""Changing a model's tensors in place, and putting them back."""
+"""The hooks and overrides in an offloaded model's modules, and what they do to state dicts."""
 
-from collections import Counter
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from vramlab.reference.interrupts import shielded
-from vramlab.reference.pytorch.grouping import Entry, entries_of
-from vramlab.reference.pytorch.sources import View
-from vramlab.reference.pytorch.tensor import StreamedTensor, own_attributes, streamed, untraced
+from vramlab.reference.pytorch.entries import inner_tensors, is_wrapper
+from vramlab.reference.pytorch.stand_in import StandIn, alias_as, source_of, untraced
+from vramlab.reference.pytorch.tensor import HostTensor, StreamedTensor
 
 
 class Hook:
@@ -28,88 +28,75 @@ class Hook:
         return Hook, ()
 
 
-class ModelEdits:
-    def __init__(self, model: Any, entries: list[Entry]) -> None:
-        self._model = model
-        self._homes = {
-            (slot.module, slot.name): entry.tensor.device
-            for entry in entries
-            for slot in entry.slots
-        }
-        self._originals: list[tuple[Entry, Any]] = []
-        self._hooks: list[Any] = []
+class Override:
+    """One module's own version of a method for which PyTorch has no hook. A copy's is inert too."""
 
-    def stream(self, entry: Entry, view: View) -> None:
-        stand_in: Any = streamed(view)
-        vars(stand_in).update(own_attributes(entry.tensor))
-        if not entry.is_buffer:
-            stand_in._is_param = True  # how PyTorch marks a tensor subclass as a Parameter
-        self._originals.append((entry, _exchange(entry, stand_in)))
+    def __init__(self, module: Any, name: str, call: Callable[..., Any] | None = None) -> None:
+        self._module = weakref.ref(module)  # or only the collector could free the module
+        self._name = name
+        self.call = call
 
-    def hook(self, module: Any, enter: Callable[..., None], leave: Callable[..., None]) -> None:
-        if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks, and streams nothing
-            return
-        self._hooks += [
-            module.register_forward_pre_hook(Hook(enter), prepend=True),
-            module.register_forward_hook(Hook(leave), always_call=True),
-            module.register_state_dict_post_hook(Hook(_use_host_copies)),
-        ]
+    @classmethod
+    def install(cls, module: Any, name: str, call: Callable[..., Any]) -> "Override":
+        """`call` gets the class's method, the module, and the arguments."""
+        vars(module)[name] = override = cls(module, name, call)
+        return override
 
-    def restore(self, device: Any) -> None:
-        """Tensors added on `device` since go where most of the others came from."""
-        while self._hooks:
-            self._hooks.pop().remove()
-        while self._originals:
-            entry, original = self._originals.pop()
-            if entry.tensor.requires_grad:
-                original.requires_grad_()
-            _exchange(entry, original)
-        usual = [home for home, _ in Counter(self._homes.values()).most_common(1)] or [device]
-        for entry in entries_of(self._model):
-            slot, now = entry.slots[0], entry.tensor.device
-            move(
-                entry, self._homes.get((slot.module, slot.name), usual[0] if now == device else now)
-            )
+    @shielded
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module = self._module()
+        method = getattr(type(module), self._name)
+        if self.call:
+            return self.call(method, module, *args, **kwargs)
+        return method(module, *args, **kwargs)
+
+    def remove(self) -> None:
+        if (module := self._module()) is not None and vars(module).get(self._name) is self:
+            del vars(module)[self._name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Override, (self._module(), self._name)
 
 
-def move(entry: Entry, device: Any) -> None:
-    """As `Module.to` does: a parameter stays the same object, so its optimizer still has it."""
-    tensor = entry.tensor
-    if isinstance(tensor, StreamedTensor):  # a view or a cast that the model has stored
-        _assign(entry, tensor.copied_to(device))
-        return
-    if tensor.device == device:
-        return
-    if entry.is_buffer:
-        _assign(entry, tensor.detach().to(device).requires_grad_(tensor.requires_grad))
-        return
-    data, grad = tensor.data.to(device), None if tensor.grad is None else tensor.grad.to(device)
-    tensor.data, tensor.grad = data, None
-    tensor.grad = grad
+def save_on_host(save: Any, module: Any, state: Any, prefix: str, keep_vars: bool) -> None:
+    """So that a state dict needs no device memory, and can be saved by any means.
 
-
-def _exchange(entry: Entry, new: Any) -> Any:
-    """Give the entry new content, and return a tensor with its old content."""
-    old = entry.tensor
+    optimum-quanto saves a weight's parts, and knows them by being of the class `Tensor` exactly.
+    """
+    earlier, disguised = len(state), []
     try:
-        torch.utils.swap_tensors(old, new)
-    except RuntimeError:  # a graph or a weak reference holds it, so it must stay what it is
-        _assign(entry, new)
-        return old
-    return new
+        for tensor in (*module._parameters.values(), *module._buffers.values()):
+            for holder, name, part in _held_stand_ins(tensor):
+                disguised.append((holder, name, part))
+                setattr(holder, name, alias_as(torch.Tensor, part))
+        save(module, state, prefix, keep_vars)
+    finally:
+        for holder, name, part in disguised:
+            setattr(holder, name, part)
+    own = {id(tensor) for tensor in (*module._parameters.values(), *module._buffers.values())}
+    for key in list(state)[earlier:] if disguised else _own_keys(module, state, prefix):
+        if isinstance(value := state[key], torch.Tensor) and id(value) not in own:
+            state[key] = _unmasked(value, HostTensor)
 
 
-def _assign(entry: Entry, new: Any) -> None:
-    for slot in entry.slots:
-        if slot.name in slot.table and slot.table[slot.name] is entry.tensor:
-            slot.table[slot.name] = new
-    entry.tensor = new
+def _own_keys(module: Any, state: Any, prefix: str) -> list[str]:
+    return [
+        key for name in (*module._parameters, *module._buffers) if (key := prefix + name) in state
+    ]
 
 
-def _use_host_copies(module: Any, state: dict[str, Any], prefix: str, _metadata: object) -> None:
-    """A state dict needs no device memory, and can be saved by any means."""
-    for name in (*module._parameters, *module._buffers):
-        value = state.get(prefix + name)
-        if isinstance(value, StreamedTensor) and not isinstance(value, torch.nn.Parameter):
-            value._view.source.streamer.wait_for_copies()  # the caller may write to it
-            state[prefix + name] = value.on_host()
+def _held_stand_ins(tensor: Any) -> list[tuple[Any, str, Any]]:
+    held = []
+    for name, inner in inner_tensors(tensor).items() if is_wrapper(tensor) else ():
+        is_streamed = isinstance(inner, StandIn) and source_of(inner)
+        held += [(tensor, name, inner)] if is_streamed else _held_stand_ins(inner)
+    return held
+
+
+def _unmasked(value: Any, kind: type) -> Any:
+    if is_wrapper(value):  # it says that it is on the GPU, and so must its parts
+        for name, inner in inner_tensors(value).items():
+            setattr(value, name, _unmasked(inner, StreamedTensor))
+        return value
+    is_streamed = value.layout is torch.strided and source_of(value)
+    return alias_as(kind, value) if is_streamed else value

@@ -1,4 +1,4 @@
-"""Where a streamed tensor's bytes come from: a weight in host memory, or a cast of one."""
+"""Where a stand-in's bytes are. As with a storage, all aliases of a weight share one source."""
 
 from __future__ import annotations
 
@@ -9,133 +9,189 @@ from typing import Any, NamedTuple
 
 import torch
 
-from vramlab.reference.interrupts import shielded
-from vramlab.reference.pytorch.streamer import Streamer
+from vramlab.reference.pytorch.streamer import Place, Streamer
 from vramlab.reference.torch_memory import storage_at, tensor_over
 
-Storages = dict["ByteSource", Any]
+Storages = dict["Source", Any]
 
 
-class View(NamedTuple):
-    source: ByteSource
+class Layout(NamedTuple):
     dtype: Any
+    offset: int
     shape: tuple[int, ...]
     stride: tuple[int, ...]
-    offset: int
+
+    @classmethod
+    def of(cls, tensor: Any) -> Layout:
+        return cls(tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def over(self, storage: Any) -> Any:
-        return tensor_over(storage, self.dtype, self.offset, self.shape, self.stride)
-
-    def on_device(self, storages: Storages) -> Any:
-        if self.source not in storages:
-            assert isinstance(self.source, Cast)
-            storages[self.source] = self.source.compute(storages)
-        return self.over(storages[self.source])
+        return tensor_over(storage, *self)
 
 
-class ByteSource:
-    def __init__(self, streamer: Streamer, size_bytes: int) -> None:
+class Cast(NamedTuple):
+    """A copy of the bytes before it, in another type or order."""
+
+    before: Layout
+    after: Layout
+
+
+class Source:
+    """Bytes in one of three states.
+
+    A weight has `host`, the true copy, and is fetched for each use. A lazy copy has an `origin`,
+    and is made afresh for each use, or autograd would keep autocast's copy of every weight. Either
+    becomes ordinary device memory, `kept`, once it must be shared with an ordinary tensor.
+    """
+
+    def __init__(self, streamer: Streamer, size_bytes: int, host: Any = None) -> None:
         self.streamer = streamer
         self.size_bytes = size_bytes
-        self.casts: weakref.WeakSet[Cast] = weakref.WeakSet()
-
-    def weight(self) -> Weight | None:
-        """The weight that must be on the device before this can be read."""
-        raise NotImplementedError
-
-    def prepare_for_write(self) -> None:
-        for cast in list(self.casts):
-            cast.keep()
-
-
-class Weight(ByteSource):
-    """The bytes of one weight, or of several that overlap. The host's copy is the true one."""
-
-    def __init__(self, streamer: Streamer, host: Any, group: int, position: int) -> None:
-        super().__init__(streamer, host.nbytes)
         self.host = host
-        self.group = group
-        self.position = position
-        self._version = host._version
+        self.origin: Source | None = None
+        self.kept: Any = None
+        self.place: Place | None = None
+        self.is_part = False
+        """Whether it belongs to a tensor made of others, such as a quantised weight."""
+        self.probed: set[object] = set()
+        """The calls of other libraries' operators that were seen to leave it unchanged."""
+        self._casts: tuple[Cast, ...] = ()
+        self._copies: weakref.WeakSet[Source] = weakref.WeakSet()
+        self._loan: weakref.ref[Any] | None = None
         self._latest: tuple[int, Any] = (0, None)
 
-    def weight(self) -> Weight:
-        return self
+    @property
+    def is_placed(self) -> bool:
+        return self.place is not None and self.place.model is self.streamer.model
 
-    def host_view(self, view: View) -> Any:
-        """It shares the host tensor's version counter, so that a write to it is noticed."""
-        whole_bytes = self.size_bytes - self.size_bytes % view.dtype.itemsize
-        typed = self.host[:whole_bytes].view(view.dtype)
-        return typed.as_strided(view.shape, view.stride, typed.storage_offset() + view.offset)
+    def weight(self) -> Source | None:
+        """The weight that must be on the device before this can be read."""
+        return self if self.host is not None else self.origin
 
-    def notice_host_writes(self) -> None:
-        if self._version != self.host._version and self.streamer.is_loaded:
-            self.streamer.refresh(self.group)
-            self._version = self.host._version
+    def lazy_copy(self, cast: Cast) -> Source | None:
+        """None if the bytes could change unseen, so that the copy must be made now."""
+        if (weight := self.weight()) is None or weight.is_lent():
+            return None
+        size_bytes = torch.Size(cast.after.shape).numel() * cast.after.dtype.itemsize
+        copy = Source(self.streamer, size_bytes)
+        copy.origin, copy._casts = weight, (*self._casts, cast)
+        weight._copies.add(copy)
+        return copy
+
+    def on_device(self, storages: Storages) -> Any:
+        """Its storage for one operator, given what `fetched` yields."""
+        if self not in storages:
+            storages[self] = self.kept if self.kept is not None else self._made(storages)
+        return storages[self]
+
+    def keep(self) -> Any:
+        """Become ordinary device memory."""
+        if self.kept is None:
+            self._release_copies()
+            with fetched([self.origin] if self.origin else []) as storages:
+                self.kept = self._made(storages)
+            if self.origin:
+                self.origin._copies.discard(self)
+            self.host = self.origin = None
+            self._leave_place()
+        return self.kept
+
+    def write_back(self, storage: Any) -> None:
+        """Take over what an operator has written to `on_device`'s storage."""
+        if self.host is None:
+            return
+        is_in_place = self.is_placed and storage is self._latest[1]
+        # By way of fresh memory, because one copy may not span pinned and pageable pages.
+        written = _as_bytes(storage)[: self.size_bytes].cpu()
+        self._prepare_host_for_write()
+        _as_bytes(self.host).copy_(written)
+        self.streamer.totals["copied_back_bytes"] += self.size_bytes
+        if not is_in_place:
+            self.refresh()
+
+    def differs_from(self, storage: Any) -> bool:
+        return not torch.equal(_as_bytes(storage).cpu(), _as_bytes(self.host))
+
+    def refresh(self) -> None:
+        """Have the next use copy it again."""
+        if self.place:
+            self.streamer.refresh(self.place)
+
+    def lend_host(self) -> Any:
+        """A storage over the host's bytes. While it lives, they may change at any time."""
+        loan = self._loan and self._loan()
+        if loan is None:
+            self._prepare_host_for_write()
+            loan = self.host[: self.size_bytes]  # its own object, so that its end can be seen
+            self._loan = weakref.ref(loan)
+        return loan
+
+    def is_lent(self) -> bool:
+        if self._loan is not None and self._loan() is None:
+            self._loan = None
+            self.refresh()
+        return self._loan is not None
 
     def storage_at(self, address: int) -> Any:
         if self._latest[0] != address:
             self._latest = address, storage_at(address, self.size_bytes, self.streamer.device)
         return self._latest[1]
 
-    def write_back(self, storage: Any) -> None:
-        # By way of fresh memory, because one copy may not span pinned and pageable pages.
-        self.host.copy_(tensor_over(storage, torch.uint8, 0, (self.size_bytes,)).cpu())
-        self._version = self.host._version
-        self.streamer.written_back_bytes += self.size_bytes
+    def _made(self, storages: Storages) -> Any:
+        device = self.streamer.device
+        if self.origin is None:
+            if self.streamer.is_running:
+                self.streamer.needs_review = True  # it may deserve a place
+            return _as_bytes(self.host).clone().to(device).untyped_storage()
+        storage = self.origin.on_device(storages)
+        for before, after in self._casts:
+            copy = torch.empty_strided(after.shape, after.stride, dtype=after.dtype, device=device)
+            storage = copy.copy_(before.over(storage)).untyped_storage()
+        return storage
 
+    def _prepare_host_for_write(self) -> None:
+        self._release_copies()
+        if not self.host.resizable():  # it is not PyTorch's memory, but a file's or an array's
+            self.host = self.host.clone()
+            self._leave_place()
+        elif self.is_placed:
+            self.streamer.wait_for_copies()
 
-class Cast(ByteSource):
-    """A copy in another type or layout, made afresh for each use.
+    def _release_copies(self) -> None:
+        """Lazy copies are snapshots, so they get the present bytes for themselves."""
+        if copies := list(self._copies):
+            snapshot = Source(self.streamer, self.size_bytes, self.host.clone())
+            snapshot._copies, self._copies = self._copies, weakref.WeakSet()
+            for copy in copies:
+                copy.origin = snapshot
 
-    Autograd would otherwise keep autocast's copy of every weight until backward.
-    """
-
-    def __init__(self, original: View, dtype: Any, stride: tuple[int, ...]) -> None:
-        size_bytes = torch.Size(original.shape).numel() * dtype.itemsize
-        super().__init__(original.source.streamer, size_bytes)
-        self._original = original
-        self._dtype = dtype
-        self._stride = stride
-        self._kept: Any = None
-        original.source.casts.add(self)
-
-    def weight(self) -> Weight | None:
-        return self._original.source.weight() if self._kept is None else None
-
-    def compute(self, storages: Storages) -> Any:
-        if self._kept is not None:
-            return self._kept
-        options = {"dtype": self._dtype, "device": self.streamer.device}
-        copy = torch.empty_strided(self._original.shape, self._stride, **options)
-        return copy.copy_(self._original.on_device(storages)).untyped_storage()
-
-    @shielded
-    def keep(self) -> Any:
-        """Become ordinary memory, as it must once it, or its original, is written."""
-        with fetched([self]) as storages:
-            self._kept = self.compute(storages)
-        return self._kept
-
-    def prepare_for_write(self) -> None:
-        super().prepare_for_write()
-        self.keep()
+    def _leave_place(self) -> None:
+        if self.is_placed:
+            self.streamer.vacated.append(self.place)
+        self.place = None
+        self.streamer.needs_review = True
 
 
 @contextmanager
-def fetched(sources: Iterable[ByteSource]) -> Iterator[Storages]:
-    """The weights behind these sources, on the device for work on the current stream."""
-    by_streamer: dict[Streamer, set[Weight]] = {}
-    for weight in filter(None, (source.weight() for source in sources)):
-        weight.notice_host_writes()
-        by_streamer.setdefault(weight.streamer, set()).add(weight)
+def fetched(sources: Iterable[Source]) -> Iterator[Storages]:
+    """Those of the weights behind these sources that their places can hold, for the current stream.
+
+    `on_device` copies the others to PyTorch's own memory.
+    """
+    by_streamer: dict[Streamer, dict[Source, Place]] = {}
+    for source in sources:
+        if (weight := source.weight()) and weight.place and not weight.is_lent():
+            by_streamer.setdefault(weight.streamer, {})[weight] = weight.place
     storages: Storages = {}
     with ExitStack() as holds:
         for streamer in sorted(by_streamer, key=lambda each: each.device.index):  # lock order
-            weights = by_streamer[streamer]
-            if not streamer.is_loaded:  # a view, or a graph, has outlived the offloading
-                storages |= {w: w.host.to(streamer.device).untyped_storage() for w in weights}
-                continue
-            addresses = holds.enter_context(streamer.using({w.group for w in weights}))
-            storages |= {w: w.storage_at(addresses[w.group][w.position]) for w in weights}
+            places = by_streamer[streamer]
+            addresses = holds.enter_context(streamer.using(places.values()))
+            for weight, place in places.items():
+                if place in addresses:
+                    storages[weight] = weight.storage_at(addresses[place])
         yield storages
+
+
+def _as_bytes(storage: Any) -> Any:
+    return tensor_over(storage, torch.uint8, 0, (storage.nbytes(),))

@@ -1,17 +1,21 @@
 """One offloaded model at run time: when its steps begin, and how long its groups are held."""
 
 import functools
+import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from vramlab.reference.interrupts import clean_ups, shielded
-from vramlab.reference.offload import Group, HostRange
+from vramlab.reference.offload import BudgetError, Group, HostRange, Model
 from vramlab.reference.pytorch.card import Hold, SharedCard, release
+
+_ARRIVALS_SHARE = 64  # of the card
 
 
 class _OpenCalls(threading.local):
@@ -20,50 +24,85 @@ class _OpenCalls(threading.local):
         """The modules whose forward is running, outermost first, and what each is holding."""
 
 
+class Place(NamedTuple):
+    """A weight's place in one arrangement of a model. A later arrangement makes it void."""
+
+    model: Model
+    group: int
+    position: int
+
+
 class Streamer:
     """The model's weights and hooks keep this alive. When they go, so does its memory."""
 
-    def __init__(
-        self, card: SharedCard, device: Any, groups: Sequence[Sequence[Any]], **options: Any
-    ) -> None:
+    def __init__(self, card: SharedCard, device: Any, review: Callable[[bool], None]) -> None:
+        """`review` brings the model's weights in line, and is told whether a step is beginning."""
         self.card = card
         self.device = device
-        self.written_back_bytes = 0
-        self._groups = [Group(HostRange(t.data_ptr(), t.nbytes) for t in each) for each in groups]
+        self.model: Model | None = None
+        self.is_open = True
+        self.needs_review = False
+        self.vacated: list[object] = []
+        """Something for each place whose weight has gone."""
+        self.totals: Counter[str] = Counter()
+        """The figures of `stats()` that the present arrangement does not count itself."""
+        self._review = review
+        self._arrived_bytes = 0
+        self._groups: list[Group] = []
+        self._budget_bytes = 0
         self._calls = _OpenCalls()
         self._called_in_step: set[int] = set()
         self._backward = -1
         self._node_holds: list[Hold] = []
         # Not a method: autograd's thread keeps its callbacks for a while, and would keep the model.
         self._end_node = functools.partial(_let_go, card, self._node_holds)
-        with card.locked():
-            self.model = card.load(self._groups, **options)
-        self._finalizer = weakref.finalize(self, card.abandon, self.model, groups)
         _streamers.add(weakref.ref(self, _streamers.discard))
-
-    @property
-    def is_loaded(self) -> bool:
-        return self._finalizer.alive
 
     @property
     def is_running(self) -> bool:
         return bool(self._calls.open) or _in_backward()
 
+    def load(self, hosts: Sequence[Sequence[Any]], budget_bytes: int, **options: Any) -> Model:
+        """Take over groups of storages on the host."""
+        groups = [Group(HostRange(each.data_ptr(), each.nbytes()) for each in g) for g in hosts]
+        with self.card.locked():
+            self.model = model = self.card.load(groups, budget_bytes=budget_bytes, **options)
+            self._groups, self._budget_bytes = groups, budget_bytes
+            self._finalizer = weakref.finalize(self, self.card.abandon, model, hosts)
+        return model
+
     def unload(self) -> None:
         with self.card.locked():
-            self.card.unload(self.model)
-            self._finalizer.detach()
+            if self.model:
+                self.card.unload(self.model)
+                stats = self.model.stats()
+                for name in ("copied_bytes", "evicted_bytes", "misses"):
+                    self.totals[name] += getattr(stats, name)
+                self._finalizer.detach()
+            self.model = None
+            self.vacated.clear()
+
+    def is_in_use(self) -> bool:
+        """Whether a raw kernel, or another thread, has an address. The caller has the lock."""
+        self.card.release_lingering()
+        return self.model is not None and self.model.is_in_use
+
+    def note_arrival(self, size_bytes: int) -> None:
+        """The program has given some weight other memory. Do not let much of that pile up."""
+        self.needs_review = True
+        self._arrived_bytes += size_bytes
+        if self._arrived_bytes > self.card.capacity_bytes // _ARRIVALS_SHARE:
+            self._arrived_bytes = 0
+            self._review(False)
 
     def enter(self, module: Any, _args: object) -> None:
         self.leave(module)  # a BaseException skips the hook that does this
-        if self.is_loaded and not self.is_running:
+        if not self.is_running:
             # Callers such as `generate` and `decode` go round the top module. Whichever modules
             # they do call, a step has ended when one comes again.
             if id(module) in self._called_in_step or not self._called_in_step:
                 self._called_in_step.clear()
-                with self.card.locked():
-                    release(self._node_holds)
-                    self.card.begin_step(self.model)
+                self._begin_step()
             self._called_in_step.add(id(module))
         self._calls.open[id(module)] = []
 
@@ -76,66 +115,96 @@ class Streamer:
             self._leave_innermost()
 
     @contextmanager
-    def using(self, groups: set[int]) -> Iterator[dict[int, list[int]]]:
-        """The addresses of these groups' weights, for work queued on the current stream."""
+    def using(self, places: Iterable[Place]) -> Iterator[dict[Place, int]]:
+        """Addresses for work queued on the current stream. None if the budget cannot hold all."""
         with self.card.locked():
-            holds = self._hold(groups)
+            places = [place for place in places if place.model is self.model]
+            holds = self._hold({place.group for place in places})
             try:
-                yield {hold.group: hold.addresses for hold in holds}
+                addresses = {hold.group: hold.addresses for hold in holds}
+                yield {each: addresses[each.group][each.position] for each in places if holds}
             finally:
                 if self.is_running:
                     self.card.linger(holds)
                 else:
                     release(holds)
 
-    @shielded
-    def lend(self, group: int) -> list[int]:
-        """Addresses for a raw kernel: good until the running module or autograd node returns."""
+    def lend(self, place: Place) -> int | None:
+        """An address for a raw kernel: good until the running module or autograd node returns."""
         with self.card.locked():
-            (hold,) = self._hold({group})
+            if place.model is not self.model or not (holds := self._hold({place.group})):
+                return None
             if self._calls.open:
-                next(reversed(self._calls.open.values())).append(hold)
+                next(reversed(self._calls.open.values())).extend(holds)
             else:
-                self._node_holds.append(hold)
+                self._node_holds.extend(holds)
                 if node := torch._C._current_autograd_node():
                     node.register_hook(self._end_node)
-            return hold.addresses
+            return holds[0].addresses[place.position]
 
-    @shielded
-    def refresh(self, group: int) -> None:
+    def refresh(self, place: Place) -> None:
         with self.card.locked():
-            self.card.release_lingering()
-            self.model.refresh(group)
+            if place.model is self.model:
+                self.card.release_lingering()
+                place.model.refresh(place.group)
 
-    @shielded
     def wait_for_copies(self) -> None:
         with self.card.locked():
-            if self.is_loaded:
+            if self.model:
                 self.model.wait_for_copies()
+
+    def _begin_step(self) -> None:
+        with self.card.locked():
+            release(self._node_holds)
+            if self.needs_review or self.vacated:
+                self._review(True)
+            if self.model:
+                self.card.begin_step(self.model)
 
     def _leave_innermost(self) -> None:
         holds = self._calls.open.popitem()[1]
         if holds or not self.is_running:  # else the next module may want the same group
             _let_go(self.card, holds)
+        if self.card.symptoms and not self.is_running:
+            self.card.symptoms.end_forward(sys.exception())
 
     def _hold(self, groups: set[int]) -> list[Hold]:
         backward = torch._C._current_graph_task_id()
         if backward not in (-1, self._backward):
             self._backward = backward
-            torch.autograd.Variable._execution_engine.queue_callback(self._end_node)
+            engine = torch.autograd.Variable._execution_engine
+            engine.queue_callback(self._end_node)
+            if self.card.symptoms:
+                engine.queue_callback(self.card.symptoms.begin_backward(backward))
+        needed_bytes = sum(self._groups[group].weight_bytes for group in groups)
+        if not (self.model and groups) or needed_bytes > self._budget_bytes:
+            return []
         largest_first = sorted(groups, key=lambda group: (-self._groups[group].size_bytes, group))
         stream = torch.cuda.current_stream(self.device).cuda_stream
-        return self.card.hold(self.model, largest_first, stream, backward != -1)
+        try:
+            return self.card.hold(self.model, largest_first, stream, backward != -1)
+        except BudgetError:
+            return []
 
 
 _streamers: set[weakref.ref[Streamer]] = set()
 
 
+def note_arrival(size_bytes: int) -> None:
+    """A tensor does not know which model has it, so all are told."""
+    for streamer in _open_streamers():
+        streamer.note_arrival(size_bytes)
+
+
+def _open_streamers() -> list[Streamer]:
+    references = _streamers.copy()  # in one step, since another thread may be loading
+    return [streamer for each in references if (streamer := each()) and streamer.is_open]
+
+
 def _leave_interrupted_calls() -> None:
     """PyTorch calls no forward hook on a KeyboardInterrupt."""
-    for reference in _streamers.copy():  # in one step, since another thread may be loading
-        if streamer := reference():
-            streamer.leave_all()
+    for streamer in _open_streamers():
+        streamer.leave_all()
 
 
 clean_ups.append(_leave_interrupted_calls)
