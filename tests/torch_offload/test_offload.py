@@ -11,6 +11,7 @@ EVERYDAY = (
     "training.py",
     "shapes.py",
     "lifecycle.py",
+    "habits_in_budget.py",
     "pressure.py",
     "interrupts.py",
 )

@@ -31,6 +31,7 @@ def holdings(control):
 
 def hook_count(model):
     tables = ("_forward_hooks", "_forward_pre_hooks", "_state_dict_hooks")
+    tables += ("_load_state_dict_post_hooks",)
     return sum(len(getattr(module, table)) for module in model.modules() for table in tables)
 
 
@@ -154,20 +155,13 @@ def test_copies_are_ordinary_models():
             assert_same(each(tokens()), twin(tokens()))
 
 
-def test_a_weight_that_is_held_elsewhere_is_replaced_and_put_back():
+def test_a_weight_that_is_held_elsewhere_stays_the_same_object():
     model, twin = with_twin(Transformer(depth=3))
     held = weakref.ref(model.head.weight)
     with vramlab.offload(model, budget=2 * BLOCK_BYTES):
-        assert model.head.weight is model.embedding.weight
+        assert held() is model.head.weight is model.embedding.weight
         assert_same(model(tokens()), twin(tokens()))
     assert held() is model.head.weight is model.embedding.weight
-
-
-@pytest.mark.parametrize("change", [nn.Module.cpu, nn.Module.half, lambda m: m.head.weight.t_()])
-def test_moving_an_offloaded_model_is_refused(change):
-    model = Transformer(depth=1)
-    with vramlab.offload(model), pytest.raises(RuntimeError, match=r"call remove\(\)"):
-        change(model)
 
 
 def test_offloading_twice_is_refused():

@@ -76,6 +76,55 @@ def test_one_retry_follows_an_oom_outside_the_model_and_no_other_oom_follows(emp
         assert handle.stats().evicted_bytes > 0
 
 
+def taking(size_bytes):
+    torch.empty(size_bytes, dtype=torch.uint8, device="cuda")
+
+
+def short_in_forward(model):
+    with model[3].register_forward_hook(lambda *_: taking(140 * MiB)):
+        step(model)
+
+
+def short_in_backward(model):
+    x = torch.zeros(1, device="cuda", requires_grad=True)
+    x.register_hook(lambda _: taking(140 * MiB))
+    model(x).backward()
+
+
+def short_in_the_optimizer(model):
+    step(model)
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    optimizer.register_step_pre_hook(lambda *_: taking(140 * MiB))
+    optimizer.step()
+
+
+@torch.no_grad()
+def short_after_sampling(model):
+    _sample = model(torch.zeros(1, device="cuda"))
+    taking(140 * MiB)
+
+
+@pytest.mark.parametrize(
+    "work", [short_in_forward, short_in_backward, short_in_the_optimizer, short_after_sampling]
+)
+def test_a_retry_succeeds_wherever_the_oom_was(work):
+    model = stack(16)
+    with vramlab.offload(model, pinned=False):
+        with pytest.raises(torch.OutOfMemoryError):
+            work(model)
+        work(model)
+
+
+def test_only_a_real_oom_evicts_and_pytorchs_error_is_left_alone():
+    model = stack(2)
+    with vramlab.offload(model) as handle:
+        for _ in range(3):
+            step(model)
+            torch.OutOfMemoryError("made, and never raised")
+        assert handle.stats().evicted_bytes == 0
+        assert "__init__" not in vars(torch.OutOfMemoryError)
+
+
 def test_an_operator_on_a_weight_is_retried_by_itself():
     model = stack(20)
     with vramlab.offload(model):

@@ -58,38 +58,33 @@ class Override:
         return Override, (self._module(), self._name)
 
 
-def save_on_host(save: Any, module: Any, state: Any, prefix: str, keep_vars: bool) -> None:
-    """So that a state dict needs no device memory, and can be saved by any means.
+def use_host_copies(module: Any, state: Any, prefix: str, _metadata: object) -> None:
+    """So that a state dict needs no device memory, and can be saved by any means."""
+    for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+        if isinstance(value := state.get(prefix + name), StandIn) and value is not tensor:
+            state[prefix + name] = _unmasked(value, HostTensor)
 
-    optimum-quanto saves a weight's parts, and knows them by being of the class `Tensor` exactly.
-    """
-    earlier, disguised = len(state), []
+
+def save_with_plain_parts(save: Any, module: Any, state: Any, *args: Any) -> None:
+    """optimum-quanto saves a weight's parts, and knows them by their class being `Tensor`."""
+    own = (*module._parameters.values(), *module._buffers.values())
+    earlier, held = len(state), [each for tensor in own for each in _held_stand_ins(tensor)]
     try:
-        for tensor in (*module._parameters.values(), *module._buffers.values()):
-            for holder, name, part in _held_stand_ins(tensor):
-                disguised.append((holder, name, part))
-                setattr(holder, name, alias_as(torch.Tensor, part))
-        save(module, state, prefix, keep_vars)
+        for holder, name, part in held:
+            setattr(holder, name, alias_as(torch.Tensor, part))
+        save(module, state, *args)
     finally:
-        for holder, name, part in disguised:
+        for holder, name, part in held:
             setattr(holder, name, part)
-    own = {id(tensor) for tensor in (*module._parameters.values(), *module._buffers.values())}
-    for key in list(state)[earlier:] if disguised else _own_keys(module, state, prefix):
-        if isinstance(value := state[key], torch.Tensor) and id(value) not in own:
+    for key in list(state)[earlier:]:
+        if isinstance(value := state[key], torch.Tensor) and not any(value is each for each in own):
             state[key] = _unmasked(value, HostTensor)
-
-
-def _own_keys(module: Any, state: Any, prefix: str) -> list[str]:
-    return [
-        key for name in (*module._parameters, *module._buffers) if (key := prefix + name) in state
-    ]
 
 
 def _held_stand_ins(tensor: Any) -> list[tuple[Any, str, Any]]:
     held = []
     for name, inner in inner_tensors(tensor).items() if is_wrapper(tensor) else ():
-        is_streamed = isinstance(inner, StandIn) and source_of(inner)
-        held += [(tensor, name, inner)] if is_streamed else _held_stand_ins(inner)
+        held += [(tensor, name, inner)] if isinstance(inner, StandIn) else _held_stand_ins(inner)
     return held
 
 

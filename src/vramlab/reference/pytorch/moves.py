@@ -17,8 +17,9 @@ from vramlab.reference.pytorch.stand_in import (
     HOST,
     StandIn,
     become,
-    carry_over,
     device_of,
+    exchange,
+    give_gradient,
     on_host,
     ordinary,
     rebind,
@@ -170,22 +171,19 @@ def _move_wrapper(entry: Entry, device: Any) -> None:
     if entry.is_buffer:
         entry.assign(moved)
         return
-    moved, grad = torch.nn.Parameter(moved, tensor.requires_grad), tensor.grad
-    torch._C._swap_tensor_impl(tensor, moved)
-    tensor.__class__, moved.__class__ = type(moved), type(tensor)
+    moved = torch.nn.Parameter(moved, tensor.requires_grad)
+    exchange(tensor, moved)
     tensor.__dict__, moved.__dict__ = vars(moved), vars(tensor)
-    carry_over(tensor, grad)
 
 
 def _become_plain(tensor: Any, content: Any) -> None:
     kind = torch.nn.Parameter if isinstance(tensor, torch.nn.Parameter) else torch.Tensor
     # A live graph would go on sending gradients to the content that was swapped out.
-    is_in_graph = tensor.requires_grad and tensor._use_count() > 1
+    is_in_graph = tensor.requires_grad and (tensor._use_count() > 1 or not tensor.is_leaf)
     if is_in_graph or not become(tensor, kind, content):
         _set_data(tensor, content)
 
 
 def _set_data(tensor: Any, content: Any) -> None:
-    grad = None if tensor.grad is None else tensor.grad.to(device_of(content))
     rebind(tensor, content)
-    tensor.grad = grad
+    give_gradient(tensor, tensor.grad)

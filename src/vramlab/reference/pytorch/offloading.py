@@ -10,7 +10,7 @@ import torch
 
 from vramlab.reference.pytorch import grouping, moves
 from vramlab.reference.pytorch.card import shared_card
-from vramlab.reference.pytorch.edits import Hook, Override, save_on_host
+from vramlab.reference.pytorch.edits import Hook, Override, save_with_plain_parts, use_host_copies
 from vramlab.reference.pytorch.entries import Entry, entries_of, is_wrapper, parts_of
 from vramlab.reference.pytorch.grouping import total_bytes
 from vramlab.reference.pytorch.sources import Source
@@ -108,8 +108,13 @@ class Offloading:
                 module.register_forward_pre_hook(Hook(streamer.enter), prepend=True),
                 module.register_forward_hook(Hook(streamer.leave), always_call=True),
                 module.register_load_state_dict_post_hook(Hook(self._take_in_loaded)),
-                Override.install(module, "_save_to_state_dict", save_on_host),
+                module.register_state_dict_post_hook(Hook(use_host_copies)),
             ]
+        wrappers = (entry for entry in entries if is_wrapper(entry.tensor))
+        for module in {slot.module for entry in wrappers for slot in entry.slots}:
+            self._edits.append(
+                Override.install(module, "_save_to_state_dict", save_with_plain_parts)
+            )
         for module in model.modules():  # one that waits on the host is this offloading's now
             if isinstance(earlier := vars(module).get("_apply"), Override):
                 earlier.remove()
@@ -138,6 +143,7 @@ class Offloading:
 
         result = apply(model, convert_and_stream, *args, **kwargs)
         streamer.needs_review = True
+        self._review(not streamer.is_running)
         return result
 
     def _take_in_loaded(self, module: Any, _keys: object) -> None:

@@ -23,6 +23,7 @@ from vramlab.reference.pytorch.stand_in import (
     source_of,
     stand_in,
     storage_of,
+    writable_on_host,
 )
 from vramlab.reference.pytorch.streamer import note_arrival
 from vramlab.reference.pytorch.writes import returned_arguments, written_by
@@ -137,8 +138,6 @@ def _item_by_item(op: Any, args: Any, kwargs: Any) -> Any:
         own_args = [item(argument.name, value, index) for argument, value in named]
         own_kwargs = {name: item(name, value, index) for name, value in kwargs.items()}
         results.append(_run(op, own_args, own_kwargs))
-    if op.__name__.startswith("_foreach_"):  # whose kernels count their writes themselves
-        torch.autograd.graph.increment_version(list(_tensors_in(written_by(op, args, kwargs))))
     return _joined(results)
 
 
@@ -171,9 +170,6 @@ def _run_on_device(
 ) -> Any:
     sources = {id(tensor): source for tensor in stand_ins if (source := source_of(tensor))}
     changed = {sources[id(tensor)] for tensor in written if id(tensor) in sources}
-    for source in changed:
-        if source.origin:
-            source.keep()
     with fetched(sources.values()) as storages:
         real: dict[int, Any] = {}
 
@@ -195,12 +191,20 @@ def _run_on_device(
                 source.refresh()
             raise
         for tensor in written:
-            if id(tensor) in real and (resized := real[id(tensor)]).shape != tensor.shape:
-                _on_layout(aten.as_strided_.default, (tensor, resized.shape, resized.stride()), {})
+            if id(tensor) in real:
+                _follow(tensor, real[id(tensor)])
         if written:
             return result
         borrowed = {storage.data_ptr() for storage in storages.values()}
         return _mapped(lambda part: part.clone() if _lies_in(part, borrowed) else part, result)
+
+
+def _follow(tensor: Any, real: Any) -> None:
+    """Repeat on a written stand-in what the kernel did to its ordinary alias, besides writing."""
+    if real.shape != tensor.shape:
+        _on_layout(aten.as_strided_.default, (tensor, real.shape, real.stride()), {})
+    if not real.is_inference() and real._version:  # the foreach kernels count their own writes
+        torch.autograd.graph.increment_version(tensor)
 
 
 def _retried(call: Callable[[], Any], sources: list[Source]) -> Any:
@@ -216,12 +220,12 @@ def _changed_unannounced(
     flags = tuple(value for value in (*args, *kwargs.values()) if isinstance(value, bool))
     changed = set()
     for source in sources:
-        if source.host is not None and (op, flags) not in source.probed:
-            if source.differs_from(storages[source]):
+        weight, call = source.weight(), (op, flags, source.origin is None)
+        if weight and (op in _writers or call not in weight.probed):
+            if source.has_changed(storages):
                 changed.add(source)
                 _writers.add(op)
-            elif op not in _writers:
-                source.probed.add((op, flags))
+            weight.probed.add(call)
     return changed
 
 
@@ -241,9 +245,7 @@ def _has_host_operand(op: Any, tensors: list[Any], written: list[Any]) -> bool:
 
 def _run_on_host(op: Any, args: Any, kwargs: Any, written: list[Any]) -> Any:
     real = {
-        id(tensor): laid_over(source.lend_host(), tensor)
-        for tensor in written
-        if isinstance(tensor, StandIn) and (source := source_of(tensor))
+        id(tensor): writable_on_host(tensor) for tensor in written if isinstance(tensor, StandIn)
     }
     for tensor in _tensors_in([args, list(kwargs.values())]):
         if isinstance(tensor, StandIn) and id(tensor) not in real:

@@ -13,6 +13,7 @@ from vramlab.reference.pytorch.streamer import Place, Streamer
 from vramlab.reference.torch_memory import storage_at, tensor_over
 
 Storages = dict["Source", Any]
+_MOST_CASTS = 4  # a weight that is given a cast of itself at every step would get ever slower
 
 
 class Layout(NamedTuple):
@@ -70,7 +71,8 @@ class Source:
 
     def lazy_copy(self, cast: Cast) -> Source | None:
         """None if the bytes could change unseen, so that the copy must be made now."""
-        if (weight := self.weight()) is None or weight.is_lent():
+        weight = self.weight()
+        if weight is None or weight.is_lent() or len(self._casts) == _MOST_CASTS:
             return None
         size_bytes = torch.Size(cast.after.shape).numel() * cast.after.dtype.itemsize
         copy = Source(self.streamer, size_bytes)
@@ -89,39 +91,47 @@ class Source:
         if self.kept is None:
             self._release_copies()
             with fetched([self.origin] if self.origin else []) as storages:
-                self.kept = self._made(storages)
-            if self.origin:
-                self.origin._copies.discard(self)
-            self.host = self.origin = None
-            self._leave_place()
+                self._settle_in(self._made(storages))
         return self.kept
 
     def write_back(self, storage: Any) -> None:
         """Take over what an operator has written to `on_device`'s storage."""
+        if self.origin:
+            self._settle_in(storage)
         if self.host is None:
             return
         is_in_place = self.is_placed and storage is self._latest[1]
         # By way of fresh memory, because one copy may not span pinned and pageable pages.
         written = _as_bytes(storage)[: self.size_bytes].cpu()
-        self._prepare_host_for_write()
+        self.own_host()
+        self._release_copies()
         _as_bytes(self.host).copy_(written)
         self.streamer.totals["copied_back_bytes"] += self.size_bytes
-        if not is_in_place:
+        if not is_in_place:  # a copy that is under way may have read some of each
             self.refresh()
 
-    def differs_from(self, storage: Any) -> bool:
-        return not torch.equal(_as_bytes(storage).cpu(), _as_bytes(self.host))
+    def has_changed(self, storages: Storages) -> bool:
+        """Whether something has written to `on_device`'s storage."""
+        intact = self._made(storages) if self.origin else self.host
+        return not torch.equal(_as_bytes(storages[self]).cpu(), _as_bytes(intact).cpu())
 
     def refresh(self) -> None:
         """Have the next use copy it again."""
         if self.place:
             self.streamer.refresh(self.place)
 
+    def own_host(self) -> None:
+        """Before a write: the memory may be a file's or an array's, and not PyTorch's."""
+        if not self.host.resizable():
+            self.host, self._loan = self.host.clone(), None
+            self._leave_place()
+
     def lend_host(self) -> Any:
         """A storage over the host's bytes. While it lives, they may change at any time."""
         loan = self._loan and self._loan()
         if loan is None:
-            self._prepare_host_for_write()
+            self._release_copies()
+            self.streamer.wait_for_copies()
             loan = self.host[: self.size_bytes]  # its own object, so that its end can be seen
             self._loan = weakref.ref(loan)
         return loan
@@ -149,13 +159,12 @@ class Source:
             storage = copy.copy_(before.over(storage)).untyped_storage()
         return storage
 
-    def _prepare_host_for_write(self) -> None:
-        self._release_copies()
-        if not self.host.resizable():  # it is not PyTorch's memory, but a file's or an array's
-            self.host = self.host.clone()
-            self._leave_place()
-        elif self.is_placed:
-            self.streamer.wait_for_copies()
+    def _settle_in(self, storage: Any) -> None:
+        if self.origin:
+            self.origin._copies.discard(self)
+        self.kept, self.host, self.origin = storage, None, None
+        self._claim = _as_bytes(storage)  # only a tensor counts as sharing a storage
+        self._leave_place()
 
     def _release_copies(self) -> None:
         """Lazy copies are snapshots, so they get the present bytes for themselves."""

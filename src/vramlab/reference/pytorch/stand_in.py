@@ -86,6 +86,14 @@ def on_host(tensor: Any) -> Any:
     return tensor.detach().cpu() if source else ordinary(tensor).cpu()
 
 
+def writable_on_host(tensor: Any) -> Any:
+    """An ordinary alias of a weight's bytes on the host."""
+    source = source_of(tensor)
+    assert source
+    source.own_host()
+    return laid_over(source.lend_host(), tensor)
+
+
 def ordinary(tensor: Any) -> Any:
     """An ordinary alias. The weight, with all its other aliases, stays on the device for this."""
     source = source_of(tensor)
@@ -98,29 +106,43 @@ def become(tensor: Any, kind: type, content: Any) -> bool:
 
     False if PyTorch's own code holds it weakly, and it must stay what it is.
     """
-    is_parameter, grad = isinstance(tensor, torch.nn.Parameter), tensor.grad
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
     new = alias_as(kind, torch.empty(0, device=HOST) if tensor.is_inference() else tensor)
     rebind(new, content)
     new.requires_grad = tensor.requires_grad
     try:
-        torch._C._swap_tensor_impl(tensor, new)
+        exchange(tensor, new)
     except RuntimeError:
         return False
-    tensor.__class__, new.__class__ = kind, type(tensor)
     vars(tensor).pop("_is_param", None)
     if is_parameter and kind is not torch.nn.Parameter:
         tensor._is_param = True  # how PyTorch marks a tensor subclass as a Parameter
-    carry_over(tensor, grad)
     return True
 
 
-def carry_over(tensor: Any, grad: Any) -> None:
-    """Give back what autograd keeps with a tensor's content, after that has been swapped."""
-    if grad is not None:
-        tensor.grad = grad.to(device_of(tensor))
+def exchange(tensor: Any, new: Any) -> None:
+    """Unlike `swap_tensors`, this keeps the gradient and hooks, and minds no other references."""
+    torch._C._swap_tensor_impl(tensor, new)
+    tensor.__class__, new.__class__ = type(new), type(tensor)
+    if getattr(new, "grad_dtype", new.dtype) != new.dtype:
+        tensor.grad_dtype = new.grad_dtype
+    give_gradient(tensor, new.grad)
+    new.grad = None
     for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         if (hooks := getattr(tensor, name)) is not None:
-            setattr(tensor, name, hooks)
+            setattr(tensor, name, hooks)  # which registers them with the new content
+
+
+def give_gradient(tensor: Any, grad: Any) -> None:
+    """On the tensor's device. It may be stale, and of a shape or type that `.grad =` refuses."""
+    device = device_of(tensor)
+    if type(grad) is not torch.Tensor or grad.layout is not torch.strided:
+        tensor.grad = None if grad is None else grad.to(device)
+        return
+    content, dtype = grad.data.to(device), getattr(tensor, "grad_dtype", None) or tensor.dtype
+    rebind(grad, torch.empty_strided(tensor.shape, [0] * tensor.dim(), dtype=dtype, device=device))
+    tensor.grad = grad
+    rebind(grad, content)
 
 
 @functools.cache

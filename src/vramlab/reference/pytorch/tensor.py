@@ -20,6 +20,7 @@ from vramlab.reference.pytorch.stand_in import (
     stand_in,
     storage_of,
     untraced,
+    writable_on_host,
 )
 from vramlab.reference.pytorch.streamer import note_arrival
 
@@ -138,6 +139,16 @@ class HostTensor(StreamedTensor):
         return source is not None and source.host is not None
 
     @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, value: bool) -> None:
+        """Made into a Parameter, as by `load_state_dict(assign=True)`, it is a weight again."""
+        self.__class__ = StreamedTensor  # type: ignore[assignment]
+        vars(self)["_is_param"] = value
+
+    @property
     def device(self) -> Any:
         return HOST if self.is_hosted else device_of(self)
 
@@ -166,10 +177,14 @@ class HostTensor(StreamedTensor):
     def data_ptr(self) -> int:
         return int((on_host(self) if self.is_hosted else ordinary(self)).data_ptr())
 
+    @shielded
     def numpy(self, *, force: bool = False) -> Any:
         if not self.is_hosted:
             return super().numpy(force=force)
-        return laid_over(self.untyped_storage(), self).numpy(force=force)
+        return writable_on_host(self).numpy(force=force)
+
+    def pin_memory(self, *args: Any, **kwargs: Any) -> Any:
+        return self.cpu().pin_memory(*args, **kwargs)
 
     def _on_gpu(self) -> Any:
         alias = torch.ops.aten.alias(self)
