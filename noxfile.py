@@ -164,6 +164,22 @@ def packages(session: nox.Session) -> None:
 
 
 @nox.session
+def twins(session: nox.Session) -> None:
+    """100,000 of a trainer's habits, on an offloaded model and on a resident one."""
+    install_with_torch(session, "quantisers")
+    session.run("pytest", "-m", "slow", "tests/torch_offload", "-k", "quantised")
+    machine = ("--machine", "rtx5090", "--devices", "2", "--check")
+    program = (
+        "tests/torch_offload/twins/machine.py",
+        "--quantisers",
+        "scaled",
+        "quanto",
+        "torchao",
+    )
+    session.run("vramlab", "exec", *machine, "--", "python", *program, *session.posargs)
+
+
+@nox.session
 def mutants(session: nox.Session) -> None:
     """Run every test on every faulty target, and print which catches which."""
     install(session)

@@ -14,6 +14,7 @@ EVERYDAY = (
     "habits_in_budget.py",
     "pressure.py",
     "interrupts.py",
+    "twins.py",
 )
 
 
@@ -24,7 +25,7 @@ def needing(*packages):
 
 def pytest_on(*files):
     options = "-q", "--tb=short", "-p", "no:cacheprovider", "--confcutdir", ON_GPU
-    options += "-o", "pythonpath=tests/reference"  # for `interrupting`
+    options += "-o", "pythonpath=tests/reference tests/torch_offload/twins"
     return "-m", "pytest", *options, "--import-mode=prepend", *(ON_GPU / name for name in files)
 
 
@@ -54,6 +55,12 @@ def test_three_times_the_card_in_every_cell(run_checked, platform):
 @needing("transformers", "diffusers", "peft")
 def test_real_architectures(run_checked):
     run_checked("--memory 256MiB", *pytest_on("architectures.py"))
+
+
+@pytest.mark.slow
+@needing("optimum", "torchao", "safetensors")
+def test_quantised_weights_and_safetensors(run_checked):
+    run_checked("--memory 256MiB", *pytest_on("libraries.py"))
 
 
 @needing("transformers", "peft")

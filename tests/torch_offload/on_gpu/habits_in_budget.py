@@ -1,4 +1,4 @@
-"""What the state machine cannot see: that trainers' habits leave a model offloaded, and in budget."""
+"""What the state machine cannot see: that habits leave a model offloaded, and in budget."""
 
 import copy
 import io
@@ -130,6 +130,30 @@ def test_a_state_dict_is_still_at_home_on_the_host():
     assert_same(loaded, expected.state_dict())
 
 
+def test_a_state_dict_outlives_its_model_without_holding_the_device(control):
+    before, model = holdings(control), stack()
+    expected = copy.deepcopy(model.state_dict())
+    vramlab.offload(model, budget=BUDGET_BYTES)
+    state = model.state_dict()
+    del model
+    assert holdings(control) == before
+    assert_same(state, expected)
+
+
+def test_tensors_that_a_module_moves_by_itself_go_along():
+    class Metric(nn.Module):
+        total = torch.zeros(())
+
+        def _apply(self, convert):
+            self.total = convert(self.total)
+            return self
+
+    model = stack().append(Metric())
+    with vramlab.offload(model):
+        assert model[-1].total.is_cuda
+    assert model[-1].total.is_cpu
+
+
 def test_memory_that_pytorch_does_not_own_is_never_written():
     model, memory = stack(), bytearray(MATRIX_BYTES)
     model[0].weight.data = torch.frombuffer(memory, dtype=torch.float32).view(WIDTH, WIDTH)
@@ -142,4 +166,4 @@ def test_memory_that_pytorch_does_not_own_is_never_written():
 def test_going_round_the_dispatcher_gets_an_error_that_says_so():
     model = stack()
     with vramlab.offload(model), pytest.raises(RuntimeError, match=r"vramlab\.offload keeps"):
-        model[0].weight.untyped_storage().data_ptr()
+        model[0].weight.untyped_storage().cpu()

@@ -29,6 +29,12 @@ def halve_unannounced(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.data.mul_(0.5).sum()
 
 
+def observe_range(x, state):
+    """As a fake quantiser does. It updates its least and greatest value, and its scale."""
+    on, zero = (torch.tensor([n], device=x.device, dtype=t) for n, t in ((1, None), (0, torch.int)))
+    return torch.fused_moving_avg_obs_fake_quant(x, on, on, *state, zero, 0.1, 0, 255, 0)
+
+
 class Doubled(nn.Module):
     def forward(self, weight):
         return 2 * weight
@@ -46,6 +52,7 @@ ALIASES = [
     lambda t: t.detach().to(device_of(t)),
     lambda t: nn.Parameter(t.detach(), requires_grad=False),
     lambda t: copy.copy(t.detach()),
+    lambda t: torch.from_dlpack(t.detach()),
 ]
 COPIES = [
     lambda t: t.detach().clone(),
@@ -276,6 +283,7 @@ def mutating_operator(world, draw):
         lambda: functional.embedding(rows, weight, max_norm=0.5),
         lambda: torch.ops.aten.rrelu_with_noise(x, weight[:3], training=True),
         lambda: torch.batch_norm_update_stats(x, weight[4], weight[5], 0.1),
+        lambda: observe_range(x.float(), weight[6:9, :1].float()),
     ]
     return draw.choice(ways)() if weight.is_contiguous() else None
 

@@ -82,7 +82,7 @@ def _attempt(world, name, draws):
 
 
 def _kind_of(error):
-    """A backward pass with two faults may meet either first, and PyTorch has subclasses for some."""
+    """A backward pass with two faults may meet either first, and one has a class of its own."""
     return RuntimeError if isinstance(error, CheckpointError) else type(error)
 
 
@@ -111,6 +111,8 @@ def difference_in(seed, steps, quantisers, counts=None):
         play(seed, steps, quantisers, Counter() if counts is None else counts)
     except Difference as difference:
         return str(difference)
+    except Exception:  # in reading a twin, or in removing the offloading
+        return traceback.format_exc(limit=-6)
     return None
 
 
@@ -123,6 +125,21 @@ def shortest(seed, steps, quantisers):
     return steps
 
 
+def first_failure(seeds, quantisers):
+    """Its report, if there is one, and how often each habit ran."""
+    counts = Counter()
+    for seed in seeds:
+        if difference := difference_in(seed, steps_of(seed), quantisers, counts):
+            steps = shortest(seed, steps_of(seed), quantisers)
+            lines = (
+                f"seed {seed}: {', '.join(name for name, _ in steps)}",
+                difference_in(seed, steps, quantisers) or difference,
+                f"replay: --seed {seed} --operations 1 --quantisers {' '.join(quantisers)}",
+            )
+            return "\n".join(lines), counts
+    return None, counts
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", type=int, default=100_000)
@@ -133,16 +150,12 @@ def main():
     torch.set_num_threads(1)
     torch.cuda.init()
     gc.freeze()
-    counts, start_s = Counter(), time.monotonic()
-    episodes = -(-options.operations // EPISODE_LENGTH)
-    for seed in range(options.seed, options.seed + episodes):
-        if difference_in(seed, steps_of(seed), options.quantisers, counts):
-            steps = shortest(seed, steps_of(seed), options.quantisers)
-            print(f"seed {seed}:", ", ".join(name for name, _ in steps))
-            print(difference_in(seed, steps, options.quantisers))
-            sys.exit(
-                f"replay with --seed {seed} --operations 1 --quantisers {' '.join(options.quantisers)}"
-            )
+    episodes, start_s = -(-options.operations // EPISODE_LENGTH), time.monotonic()
+    failure, counts = first_failure(
+        range(options.seed, options.seed + episodes), options.quantisers
+    )
+    if failure:
+        sys.exit(failure)
     print(", ".join(f"{name} {count}" for name, count in counts.most_common()))
     elapsed_s = time.monotonic() - start_s
     print(f"no difference in {episodes * EPISODE_LENGTH} operations, in {elapsed_s:.0f} s")

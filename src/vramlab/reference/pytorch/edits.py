@@ -82,7 +82,7 @@ def save_with_plain_parts(save: Any, module: Any, state: Any, *args: Any) -> Non
 
 
 def _held_stand_ins(tensor: Any) -> list[tuple[Any, str, Any]]:
-    held = []
+    held: list[tuple[Any, str, Any]] = []
     for name, inner in inner_tensors(tensor).items() if is_wrapper(tensor) else ():
         held += [(tensor, name, inner)] if isinstance(inner, StandIn) else _held_stand_ins(inner)
     return held

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from vramlab.reference.pytorch.entries import Entry, can_stream, is_wrapper, parts_of
+from vramlab.reference.pytorch.entries import Entry, can_stream, entries_of, is_wrapper, parts_of
 from vramlab.reference.pytorch.operators import is_dense
 from vramlab.reference.pytorch.sources import Layout, Source
 from vramlab.reference.pytorch.stand_in import (
@@ -31,6 +31,9 @@ from vramlab.reference.pytorch.streamer import Streamer
 from vramlab.reference.pytorch.tensor import StreamedTensor
 from vramlab.reference.torch_memory import tensor_over
 
+# An RNN's would have cuDNN gather all its weights on the device.
+_MOVING_NOTHING_ELSE = (torch.nn.RNNBase, torch.jit.ScriptModule)
+
 
 def move(entry: Entry, device: Any) -> None:
     """Make it an ordinary tensor on `device`."""
@@ -46,7 +49,19 @@ def move(entry: Entry, device: Any) -> None:
     elif entry.is_buffer:
         entry.assign(tensor.detach().to(device).requires_grad_(tensor.requires_grad))
     else:
-        _set_data(tensor, tensor.data.to(device))
+        _set_data(tensor, tensor.to(device))  # a subclass's own `to` may quantise it
+
+
+def move_the_rest(model: Any, device: Any) -> None:
+    """Some modules override `_apply` to take tensors along that they have not registered."""
+    registered = [entry.tensor for entry in entries_of(model)]
+    settled = {
+        id(each) for tensor in registered for each in (tensor, tensor.is_leaf and tensor.grad)
+    }
+    for module in model.modules():
+        apply = type(module)._apply
+        if apply is not torch.nn.Module._apply and not isinstance(module, _MOVING_NOTHING_ELSE):
+            apply(module, lambda tensor: tensor if id(tensor) in settled else tensor.to(device))
 
 
 def stream(entry: Entry, streamer: Streamer) -> None:

@@ -2,8 +2,9 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -60,15 +61,17 @@ class Offloading:
         _check_budget(entries, kept, self.budget_bytes)
         before = _by_slot({entry: entry.device for entry in entries})
         self._is_kept = _by_slot({entry: entry in kept for entry in entries})
-        streamer = Streamer(card, device, _weakly(self._review))
+        streamer = Streamer(card, device, partial(_review_if_alive, weakref.ref(self)))
         self.streamers.append(streamer)
+        weakref.finalize(self, streamer.abandon)  # a state dict may outlive the model
         try:
             with _editing():
                 for entry in entries:
                     if entry not in kept:
                         card.retry_with_room(lambda: moves.stream(entry, streamer))  # noqa: B023
-                self._review(False)  # first, since what it takes to the host leaves room
+                self.review(False)  # first, since what it takes to the host leaves room
                 _move_kept([entry for entry in entries if entry in kept], streamer)
+                moves.move_the_rest(model, device)
                 self._arrange(model, streamer)
             self._edit(model, entries, streamer)
         except BaseException:
@@ -81,6 +84,29 @@ class Offloading:
         mover = vars(model).get("_apply") if (model := self._model()) is not None else None
         if isinstance(mover, Override) and mover.call == self._apply:
             mover.remove()
+
+    def review(self, is_step_beginning: bool) -> None:
+        """Stream what the program has put in its weights' places, once it has let go of that."""
+        streamer, model = self.streamer, self._model()
+        if not streamer or model is None or torch._C._are_functorch_transforms_active():
+            return
+        with streamer.card.locked(), _editing():
+            plain: list[Any] = []
+            parts: list[Any] = []
+            for entry in entries_of(model):
+                if is_wrapper(entry.tensor):
+                    parts += filter(_is_frozen_stand_in, parts_of(entry.tensor))
+                elif _is_frozen_stand_in(entry.tensor):
+                    plain.append(entry.tensor)
+            is_done = moves.take_to_host(plain, streamer)
+            is_done &= moves.take_to_host(parts, streamer, are_parts=True)
+            if streamer.is_in_use():
+                return
+            if streamer.vacated:  # the arrangement keeps their memory on the host
+                streamer.unload()
+            if is_step_beginning:
+                self._arrange(model, streamer)
+                streamer.needs_review = not is_done
 
     def _stop(self, homes: "_BySlot") -> None:
         """Tensors added on the GPU since go where most of the others came from."""
@@ -96,6 +122,7 @@ class Offloading:
             for entry in entries_of(model, usual):
                 otherwise = usual if entry.device == streamer.device else entry.device
                 moves.move(entry, _looked_up(homes, entry, otherwise))
+            moves.move_the_rest(model, usual)
         empty_torch_cache()
 
     def _edit(self, model: Any, entries: list[Entry], streamer: Streamer) -> None:
@@ -143,7 +170,7 @@ class Offloading:
 
         result = apply(model, convert_and_stream, *args, **kwargs)
         streamer.needs_review = True
-        self._review(not streamer.is_running)
+        self.review(not streamer.is_running)
         return result
 
     def _take_in_loaded(self, module: Any, _keys: object) -> None:
@@ -157,29 +184,6 @@ class Offloading:
                     if not grouping.must_stay(entry):
                         arrived = [part for part in moves.watched(entry) if not source_of(part)]
                         streamer.note_arrival(sum(part.nbytes for part in arrived))
-
-    def _review(self, is_step_beginning: bool) -> None:
-        """Stream what the program has put in its weights' places, once it has let go of that."""
-        streamer, model = self.streamer, self._model()
-        if not streamer or model is None or torch._C._are_functorch_transforms_active():
-            return
-        with streamer.card.locked(), _editing():
-            plain: list[Any] = []
-            parts: list[Any] = []
-            for entry in entries_of(model):
-                if is_wrapper(entry.tensor):
-                    parts += filter(_is_frozen_stand_in, parts_of(entry.tensor))
-                elif _is_frozen_stand_in(entry.tensor):
-                    plain.append(entry.tensor)
-            is_done = moves.take_to_host(plain, streamer)
-            is_done &= moves.take_to_host(parts, streamer, are_parts=True)
-            if streamer.is_in_use():
-                return
-            if streamer.vacated:  # the arrangement keeps their memory on the host
-                streamer.unload()
-            if is_step_beginning:
-                self._arrange(model, streamer)
-                streamer.needs_review = not is_done
 
     def _arrange(self, model: Any, streamer: Streamer) -> None:
         """Give every weight a place, unless all have one."""
@@ -226,14 +230,9 @@ def _looked_up(table: _BySlot, entry: Entry, default: Any) -> Any:
     return table.get(slot.module, {}).get(slot.name, default)
 
 
-def _weakly(method: Callable[[bool], None]) -> Callable[[bool], None]:
-    reference = weakref.WeakMethod(method)
-
-    def call(argument: bool) -> None:
-        if alive := reference():
-            alive(argument)
-
-    return call
+def _review_if_alive(reference: weakref.ref[Offloading], is_step_beginning: bool) -> None:
+    if offloading := reference():
+        offloading.review(is_step_beginning)
 
 
 @contextmanager
@@ -250,6 +249,8 @@ def _retyped(tensor: Any, convert: Any) -> Any:
     """In the type that `convert` gives it, on the device where it is."""
     if is_wrapper(tensor):
         return tensor
+    if tensor.is_meta:  # only `to_empty` can bring it back
+        return convert(tensor).to(HOST)
     return tensor.to(convert(torch.empty(0, dtype=tensor.dtype, device=HOST)).dtype)
 
 

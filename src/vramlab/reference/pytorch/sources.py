@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.streamer import Place, Streamer
 from vramlab.reference.torch_memory import storage_at, tensor_over
 
@@ -56,6 +57,7 @@ class Source:
         """Whether it belongs to a tensor made of others, such as a quantised weight."""
         self.probed: set[object] = set()
         """The calls of other libraries' operators that were seen to leave it unchanged."""
+        self._claim: Any = None
         self._casts: tuple[Cast, ...] = ()
         self._copies: weakref.WeakSet[Source] = weakref.WeakSet()
         self._loan: weakref.ref[Any] | None = None
@@ -93,6 +95,14 @@ class Source:
             with fetched([self.origin] if self.origin else []) as storages:
                 self._settle_in(self._made(storages))
         return self.kept
+
+    @shielded
+    def address(self) -> int:
+        """In forward and backward, an address for a raw kernel. Otherwise the host copy's."""
+        if self.host is not None and not self.streamer.is_running:
+            return int(self.host.data_ptr())
+        lent = self.streamer.lend(self.place) if self.place and not self.is_lent() else None
+        return lent or int(self.keep().data_ptr())
 
     def write_back(self, storage: Any) -> None:
         """Take over what an operator has written to `on_device`'s storage."""

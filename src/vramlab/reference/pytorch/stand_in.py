@@ -53,6 +53,7 @@ def stand_in(kind: type[StandIn], source: Source, layout: Layout) -> Any:
     )
     storage = storage_of(tensor)
     storage.source = source  # PyTorch keeps this object for as long as any tensor has the storage
+    storage.data_ptr = source.address  # by which safetensors tells what is tied
     # An extension that goes round the dispatcher gets an error, and not a null pointer.
     torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_ADDRESS)
     return tensor
@@ -136,7 +137,8 @@ def exchange(tensor: Any, new: Any) -> None:
 def give_gradient(tensor: Any, grad: Any) -> None:
     """On the tensor's device. It may be stale, and of a shape or type that `.grad =` refuses."""
     device = device_of(tensor)
-    if type(grad) is not torch.Tensor or grad.layout is not torch.strided:
+    is_plain = type(grad) is torch.Tensor or isinstance(grad, StandIn)
+    if not is_plain or grad.layout is not torch.strided:
         tensor.grad = None if grad is None else grad.to(device)
         return
     content, dtype = grad.data.to(device), getattr(tensor, "grad_dtype", None) or tensor.dtype

@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 class Streamer:
-    """The model's weights and hooks keep this alive. When they go, so does its memory."""
+    """One stay of a model on a GPU. Weights that outlive it are copied for each use."""
 
     def __init__(self, card: SharedCard, device: Any, review: Callable[[bool], None]) -> None:
         """`review` brings the model's weights in line, and is told whether a step is beginning."""
@@ -49,6 +49,7 @@ class Streamer:
         self._review = review
         self._arrived_bytes = 0
         self._groups: list[Group] = []
+        self._hosts: object = None
         self._budget_bytes = 0
         self._calls = _OpenCalls()
         self._called_in_step: set[int] = set()
@@ -67,8 +68,7 @@ class Streamer:
         groups = [Group(HostRange(each.data_ptr(), each.nbytes()) for each in g) for g in hosts]
         with self.card.locked():
             self.model = model = self.card.load(groups, budget_bytes=budget_bytes, **options)
-            self._groups, self._budget_bytes = groups, budget_bytes
-            self._finalizer = weakref.finalize(self, self.card.abandon, model, hosts)
+            self._groups, self._hosts, self._budget_bytes = groups, hosts, budget_bytes
         return model
 
     def unload(self) -> None:
@@ -78,9 +78,15 @@ class Streamer:
                 stats = self.model.stats()
                 for name in ("copied_bytes", "evicted_bytes", "misses"):
                     self.totals[name] += getattr(stats, name)
-                self._finalizer.detach()
-            self.model = None
+            self.model = self._hosts = None
             self.vacated.clear()
+
+    def abandon(self) -> None:
+        """For a finalizer, which must not wait."""
+        model, hosts = self.model, self._hosts
+        self.model, self._hosts, self.is_open = None, None, False
+        if model:
+            self.card.abandon(model, hosts)
 
     def is_in_use(self) -> bool:
         """Whether a raw kernel, or another thread, has an address. The caller has the lock."""
@@ -177,12 +183,12 @@ class Streamer:
             if self.card.symptoms:
                 engine.queue_callback(self.card.symptoms.begin_backward(backward))
         needed_bytes = sum(self._groups[group].weight_bytes for group in groups)
-        if not (self.model and groups) or needed_bytes > self._budget_bytes:
+        if not ((model := self.model) and groups) or needed_bytes > self._budget_bytes:
             return []
         largest_first = sorted(groups, key=lambda group: (-self._groups[group].size_bytes, group))
         stream = torch.cuda.current_stream(self.device).cuda_stream
         try:
-            return self.card.hold(self.model, largest_first, stream, backward != -1)
+            return self.card.hold(model, largest_first, stream, backward != -1)
         except BudgetError:
             return []
 

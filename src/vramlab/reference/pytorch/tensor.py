@@ -50,12 +50,10 @@ class StreamedTensor(StandIn):
 
     @shielded
     def data_ptr(self) -> int:
-        """In forward and backward, an address for a raw kernel. Otherwise the host copy's."""
         source = source_of(self)
-        start = source and _address_of(source, is_trainable=self.requires_grad)
-        if not start:
+        if source is None or self.requires_grad:  # a raw kernel may well update a trainable weight
             return int(ordinary(self).data_ptr())
-        return int(start + self.storage_offset() * self.element_size())
+        return int(source.address() + self.storage_offset() * self.element_size())
 
     @property
     def __cuda_array_interface__(self) -> Any:
@@ -145,8 +143,8 @@ class HostTensor(StreamedTensor):
     @_is_param.setter
     def _is_param(self, value: bool) -> None:
         """Made into a Parameter, as by `load_state_dict(assign=True)`, it is a weight again."""
-        self.__class__ = StreamedTensor  # type: ignore[assignment]
-        vars(self)["_is_param"] = value
+        self.__class__ = StreamedTensor
+        self._is_param = value
 
     @property
     def device(self) -> Any:
@@ -190,12 +188,3 @@ class HostTensor(StreamedTensor):
         alias = torch.ops.aten.alias(self)
         alias.__class__ = StreamedTensor
         return alias
-
-
-def _address_of(source: Source, *, is_trainable: bool) -> int | None:
-    """None where it must stay on the device: a raw kernel may well update a trainable weight."""
-    if source.host is None or is_trainable:
-        return None
-    if not source.streamer.is_running:
-        return int(source.host.data_ptr())
-    return source.streamer.lend(source.place) if source.place and not source.is_lent() else None
