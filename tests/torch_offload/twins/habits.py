@@ -157,7 +157,9 @@ def hold_copy(world, draw):
 def copy_in_forward(world, draw):
     layer, how, tensor = draw.choice(world.model.layers), draw.choice(COPIES), world.tensor(draw)
     with layer.register_forward_hook(lambda *_: world.hold(how(tensor))):
-        return layer(world.values(draw))
+        layer(world.values(draw))
+    if draw.random() < 0.3:
+        draw.choice(WRITES)(tensor, world.values(draw, tensor))
 
 
 @habit(16)

@@ -59,6 +59,10 @@ class Offloading:
         entries = entries_of(model, device)
         kept = grouping.choose_kept(entries, self.budget_bytes)
         _check_budget(entries, kept, self.budget_bytes)
+        for module in model.modules():  # one that waits on the host is this offloading's now
+            mover = vars(module).get("_apply")
+            if isinstance(mover, Override) and mover.call != self._apply:
+                mover.remove()
         before = _by_slot({entry: entry.device for entry in entries})
         self._is_kept = _by_slot({entry: entry in kept for entry in entries})
         streamer = Streamer(card, device, partial(_review_if_alive, weakref.ref(self)))
@@ -142,9 +146,6 @@ class Offloading:
             self._edits.append(
                 Override.install(module, "_save_to_state_dict", save_with_plain_parts)
             )
-        for module in model.modules():  # one that waits on the host is this offloading's now
-            if isinstance(earlier := vars(module).get("_apply"), Override):
-                earlier.remove()
         if not isinstance(model, torch.jit.ScriptModule):
             Override.install(model, "_apply", self._apply)
 
