@@ -1,6 +1,8 @@
 """These tests run in one process that `vramlab exec` has put on two small virtual GPUs."""
 
+import functools
 import gc
+import sys
 
 import pytest
 import torch
@@ -12,12 +14,20 @@ from vramlab.virtual.control import Control
 def control():
     for device in range(torch.cuda.device_count()):
         torch.ones(1, device=f"cuda:{device}")
-    gc.freeze()  # so that collecting after each test does not walk all of torch
+    torch.set_num_threads(1)  # the tensors are small, and idle threads spin
     return Control()
+
+
+@functools.cache
+def freeze_imports(_module_count):
+    """So that collecting after each test does not walk all of torch, which loads bit by bit."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
 def _no_race_and_nothing_left(control):
+    freeze_imports(len(sys.modules))
     torch.manual_seed(0)
     yield
     gc.collect()

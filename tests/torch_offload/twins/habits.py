@@ -92,7 +92,7 @@ def build_graph(world, draw):
     with torch.autocast("cuda", enabled=draw.random() < 0.2 and not world.is_quantised):
         loss = world.model.train(draw.random() < 0.3)(x, reentrant).square().mean()
     world.loss = loss, x, weakref.ref(world.weight(draw))
-    return loss
+    return loss.detach()
 
 
 @habit(3, grad=True)
