@@ -9,4 +9,4 @@ def test_an_offloaded_model_does_what_its_resident_twin_does():
     failure, counts = first_failure(range(20), ["scaled"])
     assert failure is None, failure
     assert counts["(on an offloaded model)"] > 640
-    assert counts["(raised in both twins)"] + counts["(refused)"] < 20
+    assert counts["(raised in both twins)"] < 20

@@ -16,12 +16,9 @@ from collections import Counter
 import torch
 from habits import HABITS
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils.checkpoint import CheckpointError
 from world import HOST, QUANTISERS, World
 
 EPISODE_LENGTH = 40
-# The one documented limit that these habits can meet: they may unfreeze more than the budget holds.
-REFUSAL = "a budget of"
 MOVES = ("place", "remove", "move_model")
 
 
@@ -51,11 +48,6 @@ def play(seed, steps, quantisers, counts):
             counts[name] += 1
             counts["(on an offloaded model)"] += bool(ours.handle) and ours.device != HOST
             found, error = _attempt(ours, name, draws)
-            if isinstance(error, torch.OutOfMemoryError) and REFUSAL in str(error):
-                counts["(refused)"] += 1
-                ours.home = resident.home
-                compare(ours.everything(), resident.everything(), f"what {name} left, refusing")
-                continue
             expected, expected_error = _attempt(resident, name, draws)
             if _kind_of(error) is not _kind_of(expected_error):
                 raised = "".join(traceback.format_exception(error or expected_error, limit=-3))
@@ -82,8 +74,9 @@ def _attempt(world, name, draws):
 
 
 def _kind_of(error):
-    """A backward pass with two faults may meet either first, and one has a class of its own."""
-    return RuntimeError if isinstance(error, CheckpointError) else type(error)
+    """A backward pass with two faults may meet either first, and some have a class of their own."""
+    is_refusal = isinstance(error, torch.OutOfMemoryError | NotImplementedError)
+    return RuntimeError if isinstance(error, RuntimeError) and not is_refusal else type(error)
 
 
 def compare(found, expected, what):

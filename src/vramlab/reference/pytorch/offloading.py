@@ -58,7 +58,8 @@ class Offloading:
         self.budget_bytes = card.capacity_bytes if asked_bytes is None else asked_bytes
         entries = entries_of(model, device)
         kept = grouping.choose_kept(entries, self.budget_bytes)
-        _check_budget(entries, kept, self.budget_bytes)
+        if not self.streamers:  # what the program has unfrozen or widened since may exceed it
+            _check_budget(entries, kept, self.budget_bytes)
         for module in model.modules():  # one that waits on the host is this offloading's now
             mover = vars(module).get("_apply")
             if isinstance(mover, Override) and mover.call != self._apply:
@@ -190,12 +191,9 @@ class Offloading:
         """Give every weight a place, unless all have one."""
         entries = entries_of(model)
         self.kept_bytes = total_bytes(e for e in entries if _looked_up(self._is_kept, e, False))
-        room_bytes = max(0, self.budget_bytes - self.kept_bytes)
-        owners = {
-            weight: modules
-            for weight, modules in _owners_of_weights(entries, streamer).items()
-            if weight.size_bytes <= room_bytes
-        }
+        owners = _owners_of_weights(entries, streamer)
+        largest_bytes = max((weight.size_bytes for weight in owners), default=0)
+        room_bytes = max(self.budget_bytes - self.kept_bytes, largest_bytes)
         if streamer.model and all(weight.is_placed for weight in owners):
             return
         streamer.unload()

@@ -4,6 +4,8 @@ import copy
 from typing import Any
 
 import torch
+from torch.optim import optimizer
+from torch.utils import _foreach_utils
 
 from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.operators import handler_for
@@ -188,3 +190,8 @@ class HostTensor(StreamedTensor):
         alias = torch.ops.aten.alias(self)
         alias.__class__ = StreamedTensor
         return alias
+
+
+# Or optimizers would choose another implementation than for a resident weight, and round otherwise.
+for _module in (optimizer, _foreach_utils):
+    _module._foreach_supported_types.append(StreamedTensor)
