@@ -154,6 +154,15 @@ def test_tensors_that_a_module_moves_by_itself_go_along():
     assert model[-1].total.is_cpu
 
 
+def test_a_write_that_fails_loses_nothing_and_races_with_no_copy():
+    model, twin = with_twin(stack())
+    with vramlab.offload(model):  # all resident, so that the weight is the next to be copied
+        for weight in model.parameters():
+            with pytest.raises(RuntimeError, match="single memory location"):
+                weight.copy_(weight.t())
+        assert_same(output(model), output(twin))
+
+
 def test_memory_that_pytorch_does_not_own_is_never_written():
     model, memory = stack(), bytearray(MATRIX_BYTES)
     model[0].weight.data = torch.frombuffer(memory, dtype=torch.float32).view(WIDTH, WIDTH)

@@ -188,7 +188,8 @@ def _run_on_device(
                 source.write_back(storages[source])
         except BaseException:
             for source in changed:  # the device may have part of a write that the host has not
-                source.refresh()
+                torch.cuda.current_stream(source.streamer.device).synchronize()
+                source.refresh()  # which lets the next copy start, so that write had to end
             raise
         for tensor in written:
             if id(tensor) in real:
