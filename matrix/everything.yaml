@@ -25,6 +25,20 @@ targets:
   - accelerate
   - diffusers
   - comfy-aimdo-vbar
+  - reference-model
+  - torch-activations
+  - trl
+  - torchao
+  - accelerate-cpu
+  - accelerate-buffers
+  - accelerate-dispatch
+  - diffusers-block
+  - diffusers-block-recorded
+  - diffusers-pairs
+  - diffusers-disk
+  - diffusers-leaf
+  - diffusers-leaf-recorded
+  - diffusers-low-memory
 axes:
   vendor: [cuda, rocm]
   devices: 2
@@ -41,3 +55,14 @@ exclude:
   # Their wheels are for CUDA alone.
   - target: [torch-memory-saver, torch-memory-saver-preload, cuda-core, cuda-core-mapped, numba-cuda]
     vendor: rocm
+  # Further modes of a package, whose first mode runs on every platform.
+  - target:
+      - accelerate-buffers
+      - accelerate-dispatch
+      - diffusers-block-recorded
+      - diffusers-pairs
+      - diffusers-disk
+      - diffusers-leaf
+      - diffusers-leaf-recorded
+      - diffusers-low-memory
+    platform: [windows, wsl]

@@ -82,3 +82,80 @@ known_failures:
     message: *read_too_early
     reason: *no_wait
     versions: "==0.43.0"
+
+  # The same bug, in generated models.
+  - target: &streamed_blocks [diffusers-block, diffusers-block-recorded, diffusers-disk]
+    test: test_outputs_equal_the_resident_models[bare]
+    cell: {async: on}
+    message: &wrong_output the output of pass \d+ is \S+ off
+    reason: *no_wait
+    versions: &modes_tried "==0.43.0"
+
+  - target: *streamed_blocks
+    test: test_outputs_equal_the_resident_models[repeated]
+    cell: {async: on}
+    message: *wrong_output
+    reason: >-
+      With a stream, each group has one successor to prefetch. A block that runs twice in a row is
+      its own, so it replaces its weights by a copy that is still on its way, and does not wait.
+    versions: *modes_tried
+
+  - target: diffusers-pairs
+    test:
+      - test_outputs_equal_the_resident_models[reordered]
+      - test_outputs_equal_the_resident_models[repeated]
+      - test_outputs_equal_the_resident_models[skipped-at-first]
+      - test_outputs_equal_the_resident_models[skipped-later]
+      - test_generated_models_are_right
+    seed_dependent: true
+    message: &left_on_the_host found at least two devices, cuda:\d and cpu
+    reason: >-
+      Only a group's first block fetches it, and its last sends it back. A block that runs without
+      the first before it finds its weights on the host.
+    versions: *modes_tried
+
+  - target: diffusers-disk
+    test:
+      - test_a_model_keeps_to_its_device
+      - test_offloaded_models_do_not_mix
+      - test_steps_that_never_wait_are_right
+    cell: {devices: [2, 4, 8]}
+    message: found at least two devices, cuda:0 and cuda:[1-7]
+    reason: >-
+      A group without a stream is read from disk onto onload_device.type, without the index, so it
+      arrives on device 0. The layers outside the blocks never have a stream.
+    versions: *modes_tried
+
+  - target: diffusers-disk
+    test: test_outputs_equal_the_resident_models[tied]
+    message: *wrong_output
+    reason: >-
+      Once a group is on disk, its tensors are replaced by uninitialised ones. A later group that
+      shares a weight with it saves that, and computes with it.
+    versions: *modes_tried
+
+  - target: diffusers-disk
+    test: test_outputs_equal_the_resident_models[strided-weights]
+    message: You are trying to save a non contiguous tensor
+    reason: Weights go to safetensors as they are, and it refuses one that is not contiguous.
+    versions: *modes_tried
+
+  # Only if a model with one of those shapes is drawn.
+  - target: *streamed_blocks
+    test: test_generated_models_are_right
+    seed_dependent: true
+    message: the output of pass \d+ is \S+ off|trying to save a non contiguous tensor
+    reason: >-
+      With a stream, a block does not wait for its weights if it runs twice in a row, or if the
+      model has nothing outside its blocks. On disk, tied and strided weights fail too.
+    versions: *modes_tried
+
+  # Only if a model with buffers and a skipped block is drawn.
+  - target: [diffusers-leaf, diffusers-leaf-recorded, diffusers-low-memory]
+    test: test_generated_models_are_right
+    seed_dependent: true
+    message: *left_on_the_host
+    reason: >-
+      With a stream, a group whose predecessor was skipped fetches itself if its first parameter is
+      on the host. One that has only buffers never does.
+    versions: *modes_tried
