@@ -30,6 +30,8 @@ TARGET_PACKAGES = {
     "accelerate": "accelerate",
     "comfy-aimdo": "comfy-aimdo",
     "diffusers": "diffusers",
+    "torchao": "torchao",
+    "trl": "trl",
 }
 CUDA_TARGET_PACKAGES = {
     "cuda-bindings": "cuda-bindings",
@@ -161,6 +163,14 @@ def packages(session: nox.Session) -> None:
         "tests/torch_targets/test_other_allocators.py",
     )
     session.run("pytest", "-m", "slow or not slow", *files, *session.posargs)
+
+
+@nox.session
+def corpus(session: nox.Session) -> None:
+    """Try the suite on real bugs, before and after each fix. Arguments choose reports."""
+    install_with_torch(session)
+    session.install(*nox.project.dependency_groups(PROJECT, "corpus"))
+    session.run("python", ROOT / "tools" / "corpus.py", *session.posargs)
 
 
 @nox.session
@@ -330,7 +340,7 @@ def provide_targets(session: nox.Session, vendor: str, *, can_run_torch: bool) -
     needed = packages_of_named_targets(session)
     needed = {"torch", *known} if needed is None else needed
     if not can_run_torch:
-        needed -= {"torch", "accelerate", "diffusers"}
+        needed -= {"torch", "accelerate", "diffusers", "torchao", "trl"}
     requirements = [requirement for name, requirement in known.items() if name in needed]
     if "torch" in needed:
         provide_torch(session, vendor)

@@ -1,4 +1,4 @@
-"""torchao's `CPUOffloadOptimizer`, which keeps the optimizer's state on the host and steps there."""
+"""torchao's `CPUOffloadOptimizer`, which keeps its state on the host and steps there."""
 
 from typing import Any
 
