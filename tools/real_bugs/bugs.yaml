@@ -121,7 +121,7 @@ bugs:
     target: early_torchao:offload
     test: test_gradients_equal_the_resident_models[plain]
     cell: {async: off}
-    message: "is .* off|race: "
+    message: the output of pass 2 is .* off
 
   - report: huggingface/accelerate#767
     mistake: The root's hook is replaced, so its own parameter is never fetched
