@@ -89,7 +89,7 @@ known_failures:
     cell: {async: on}
     message: &wrong_output the output of pass \d+ is \S+ off
     reason: *no_wait
-    versions: &modes_tried "==0.43.0"
+    versions: &modes_tried ">=0.43.0,<=0.44.0"
 
   - target: *streamed_blocks
     test: test_outputs_equal_the_resident_models[repeated]
@@ -159,3 +159,21 @@ known_failures:
       With a stream, a group whose predecessor was skipped fetches itself if its first parameter is
       on the host. One that has only buffers never does.
     versions: *modes_tried
+
+  - target: diffusers-low-memory
+    test: test_steps_that_never_wait_are_right
+    cell: {async: on, current_device: other}
+    message: *wrong_output
+    reason: &refilled_early >-
+      All groups go through one pinned buffer, which is refilled once the copy stream is idle. That
+      stream is made on the current device, so for a model on another the copies are not on it.
+    versions: "==0.44.0"
+
+  # The same bug, in a test that compares no values.
+  - target: diffusers-low-memory
+    test: test_a_model_keeps_to_its_device
+    cell: {async: on, current_device: other}
+    virtual: true
+    message: pinned memory, which changed after the copy was queued
+    reason: *refilled_early
+    versions: "==0.44.0"
