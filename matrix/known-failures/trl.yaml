@@ -9,7 +9,7 @@ known_failures:
       A tensor that was brought back gets record_stream only if its storage has gained a user. One
       that a backward function returns as it is has not, so the next upload may take its memory
       while the following operator still reads it.
-    versions: "==1.20.0"
+    versions: ">=1.20,<=1.21.0"
 
   - target: trl
     test: test_a_trainers_habits_are_safe[two-graphs]
@@ -17,7 +17,7 @@ known_failures:
     reason: >-
       Entering the context drops all that earlier forward passes saved, so the backward pass of a
       graph that is still alive raises.
-    versions: "==1.20.0"
+    versions: ">=1.20,<=1.21.0"
 
   - target: trl
     test: test_a_trainers_habits_are_safe[retained-graph]
@@ -25,14 +25,14 @@ known_failures:
     reason: >-
       A saved tensor is dropped when it is first unpacked, so a second backward pass over a retained
       graph raises.
-    versions: "==1.20.0"
+    versions: ">=1.20,<=1.21.0"
 
   - target: trl
     test: test_generated_models_are_right
     seed_dependent: true
     message: *overtaken
     reason: *returned_tensor
-    versions: "==1.20.0"
+    versions: ">=1.20,<=1.21.0"
 
   - target: trl
     test: test_generated_models_are_right
@@ -40,4 +40,4 @@ known_failures:
     message: *untracked
     reason: >-
       A second backward pass raises, whether over a retained graph or over the earlier of two graphs.
-    versions: "==1.20.0"
+    versions: ">=1.20,<=1.21.0"
