@@ -190,6 +190,14 @@ def corpus(session: nox.Session) -> None:
 
 
 @nox.session
+def packs(session: nox.Session) -> None:
+    """A repro pack for each known bug of an offloader of models. Arguments choose targets."""
+    install_with_torch(session, "quantisers")
+    session.install("--no-compile", "--no-deps", "trl==1.20.0")  # its offloading needs no more
+    session.run("python", ROOT / "tools" / "packs.py", "vramlab-packs", *session.posargs)
+
+
+@nox.session
 def mutants(session: nox.Session) -> None:
     """Run every test on every faulty target, and print which catches which."""
     install(session)

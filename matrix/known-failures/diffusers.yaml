@@ -105,7 +105,7 @@ known_failures:
       - test_outputs_equal_the_resident_models[reordered]
       - test_outputs_equal_the_resident_models[repeated]
       - test_outputs_equal_the_resident_models[skipped-at-first]
-      - test_outputs_equal_the_resident_models[skipped-later]
+      - test_outputs_equal_the_resident_models[*skipped-later]
       - test_generated_models_are_right
     seed_dependent: true
     message: &left_on_the_host found at least two devices, cuda:\d and cpu
@@ -150,14 +150,20 @@ known_failures:
       model has nothing outside its blocks. On disk, tied and strided weights fail too.
     versions: *modes_tried
 
-  # Only if a model with buffers and a skipped block is drawn.
-  - target: [diffusers-leaf, diffusers-leaf-recorded, diffusers-low-memory]
+  - target: &leaves [diffusers-leaf, diffusers-leaf-recorded, diffusers-low-memory]
+    test: test_outputs_equal_the_resident_models[buffers+skipped-later]
+    cell: {async: on}
+    message: *left_on_the_host
+    reason: &only_buffers >-
+      With a stream, a group whose predecessor was skipped fetches itself if its first parameter is
+      on the host. One that has only buffers never does.
+    versions: *modes_tried
+
+  - target: *leaves
     test: test_generated_models_are_right
     seed_dependent: true
     message: *left_on_the_host
-    reason: >-
-      With a stream, a group whose predecessor was skipped fetches itself if its first parameter is
-      on the host. One that has only buffers never does.
+    reason: *only_buffers
     versions: *modes_tried
 
   - target: diffusers-low-memory

@@ -9,12 +9,14 @@ pytestmark = pytest.mark.model
 PASSES = 4  # an order may be learnt in the first, broken in the second, and resumed in the third
 
 
-def each_of(*shapes):
-    return pytest.mark.parametrize("shapes", [[], *([s] for s in shapes)], ids=["plain", *shapes])
+def each_of(*names):
+    """A plus joins shapes that only together take a path of their own."""
+    mixtures = [[], *(name.split("+") for name in names)]
+    return pytest.mark.parametrize("shapes", mixtures, ids=["plain", *names])
 
 
 @pytest.mark.axes("async")
-@each_of(*SHAPES, *EXTRA_SHAPES)
+@each_of(*SHAPES, *EXTRA_SHAPES, "buffers+skipped-later")
 def test_outputs_equal_the_resident_models(lab, offload, expect_right, shapes):
     """Pass after pass without gradients, a model of any shape gives the resident one's outputs."""
     trainee = offload(*shapes)
@@ -24,7 +26,7 @@ def test_outputs_equal_the_resident_models(lab, offload, expect_right, shapes):
 
 
 @pytest.mark.axes("async")
-@each_of(*SHAPES, *TRAINING_SHAPES, *EXTRA_SHAPES)
+@each_of(*SHAPES, *TRAINING_SHAPES, *EXTRA_SHAPES, "trained-weights+tied")
 def test_gradients_equal_the_resident_models(lab, offload, train, expect_right, shapes):
     """Step after step, a model of any shape gets the resident one's gradients and updates."""
     lab.require_welcome("training")

@@ -20,7 +20,7 @@ PLAIN = f"{GRADIENTS}[plain]"
         ("musubi-tuner", "test_an_exception_in_a_block_leaves_the_model_usable", "same device"),
         ("musubi-tuner-pinned", f"{GRADIENTS}[uneven]", "IndexError"),
         ("musubi-tuner-h2d", f"{GRADIENTS}[tied]", "same device"),
-        ("ai-toolkit", "test_generated_models_are_right", "the gradient of"),
+        ("ai-toolkit", f"{GRADIENTS}[trained-weights+tied]", "the gradient of"),
     ],
 )
 def test_it_trains_a_plain_model_and_fails_as_is_known(run_suite, target, failing, symptom):
