@@ -1,6 +1,14 @@
 """Making and training generated models, as every test here does."""
 
+import math
+
 import pytest
+
+from vramlab.sizes import round_up
+
+
+def options_of(cell):
+    return {"pinned": cell.pinned is not False, "async_copies": cell.async_copies is not False}
 
 
 @pytest.fixture
@@ -18,7 +26,19 @@ def new_stream(lab, cell):
 
 
 @pytest.fixture
-def offload(lab, cell, draws, new_stream):
+def what_is_offloaded(lab, cell):
+    """Unless the target declares that, it shows in what the target returns for a small model."""
+
+    def find(stream):
+        sample = lab.offload(stream, blocks=5, compared=False, **options_of(cell))
+        lab.discard(sample)
+        return lab.offloads(sample)
+
+    return find
+
+
+@pytest.fixture
+def offload(lab, cell, draws, new_stream, what_is_offloaded):
     """Hands the target a new model with these shapes. What is not said is drawn from the seed."""
 
     def make(*shapes, stream=None, **told):
@@ -27,10 +47,16 @@ def offload(lab, cell, draws, new_stream):
             "blocks": draws.randint(5, 6),
             "width": draws.choice((64, 96, 128)),
             "seed": draws.randrange(1000),
-            "pinned": cell.pinned is not False,
-            "async_copies": cell.async_copies is not False,
+            "rows": 16,
         }
-        return lab.offload(stream or new_stream(), shapes=list(shapes), **drawn | told)
+        stream, told = stream or new_stream(), drawn | options_of(cell) | told
+        if least_bytes := lab.target.granularity_bytes:  # for half of a tensor, in bfloat16
+            offloads = what_is_offloaded(stream)
+            if offloads != ["activations"]:
+                told["width"] = max(told["width"], round_up(math.isqrt(least_bytes) + 1, 32))
+            if "activations" in offloads:
+                told["rows"] = max(told["rows"], round_up(least_bytes // told["width"] + 1, 2))
+        return lab.offload(stream, shapes=list(shapes), **told)
 
     return make
 

@@ -2,26 +2,32 @@
 
 import pytest
 
-from vramlab.outcomes import NotRun
+from vramlab.outcomes import NotRun, Unsupported
 from vramlab.sizes import MiB
 
 pytestmark = pytest.mark.model
 
 HEAVY_WEIGHTS = {"blocks": 12, "width": 1024, "rows": 4}  # 104 MiB, and next to no activations
 HEAVY_ACTIVATIONS = {"blocks": 16, "width": 64, "rows": 4096}  # 1 MiB each
+HEAVY_STATE = {"blocks": 5, "width": 768, "rows": 4}
 HOST_SLACK_BYTES = 8 * MiB
 
 
 @pytest.fixture
-def baseline(lab, offload, use):
-    """Reads the device once PyTorch has made its workspaces, as any first step does."""
+def baseline(lab, offload, use, what_is_offloaded):
+    """Reads the device, for a target that offloads this, once PyTorch has made its workspaces."""
 
-    def read(stream):
-        warm_up = offload(stream=stream, resident=True, compared=False)
+    def read(what, stream, sizes):
+        if what not in (offloads := what_is_offloaded(stream)):
+            raise Unsupported(f"the target offloads {' and '.join(offloads)} only")
+        # A real card loads kernels by the sizes that they are called with.
+        sizes = {} if lab.conditions.exact else sizes | {"blocks": 4}
+        warm_up = offload(stream=stream, resident=True, compared=False, **sizes)
         use(warm_up)
         lab.discard(warm_up)
         lab.collect_garbage()
-        return lab.in_use(stream.device)
+        lab.most_in_tensors(0)
+        return lab.in_use(0)
 
     return read
 
@@ -29,19 +35,22 @@ def baseline(lab, offload, use):
 def heavy_weights(lab, offload, stream):
     """A model, and the most that it may take. A target that takes no budget has a lenient one."""
     percent = 75 if "budget_bytes" in lab.target.ignores else 33
+    before = lab.in_tensors(0)
     trainee = offload(stream=stream, budget_percent=percent, **HEAVY_WEIGHTS)
-    lab.require_offloading("weights", trainee)
     if trainee.frozen_bytes * (100 - percent) // 100 < 2 * lab.budget_slack_bytes(0):
         raise NotRun("the card's readings are too coarse to show whether weights left it")
     # What trains comes with gradients and two moments, and the outputs are kept for comparing.
     others_bytes = 4 * trainee.trained_bytes + MiB + lab.budget_slack_bytes(0)
-    return trainee, trainee.frozen_bytes * percent // 100 + others_bytes
+    most_bytes = trainee.frozen_bytes * percent // 100 + others_bytes
+    rule = "weights leave the device, from the start, unless `offloads` names something else"
+    lab.expect(lab.most_in_tensors(0) - before <= most_bytes, rule)
+    return trainee, most_bytes
 
 
 @pytest.mark.axes("async")
 def test_the_forward_pass_stays_in_budget(lab, offload, new_stream, baseline, expect_right):
-    """Without gradients, weights stay within the budget, or else a quarter of them are away."""
-    before = baseline(stream := new_stream())
+    """From loading on, weights stay within the budget, or else a quarter of them are away."""
+    before = baseline("weights", stream := new_stream(), HEAVY_WEIGHTS)
     trainee, most_bytes = heavy_weights(lab, offload, stream)
     for _ in lab.rounds(3):
         graph = lab.forward(trainee, trains=False, measure=True)
@@ -56,41 +65,41 @@ def test_the_backward_pass_stays_in_budget(
 ):
     """The same holds in training: neither the graph nor the backward pass gathers the weights."""
     lab.require_welcome("training", checkpointing)
-    before = baseline(stream := new_stream())
+    before = baseline("weights", stream := new_stream(), HEAVY_WEIGHTS)
     trainee, most_bytes = heavy_weights(lab, offload, stream)
-    for _ in lab.rounds(2):
-        graph = train(trainee, checkpointing, measure=True)
+    for read in (False, True):
+        graph = train(trainee, checkpointing, read=read, measure=True)
         lab.expect(lab.most_in_use(graph) - before <= most_bytes, "a step stays in budget")
     expect_right(trainee)
 
 
 @pytest.mark.axes("async")
-def test_activations_leave_the_device(lab, offload, new_stream, baseline, train):
+def test_activations_leave_the_device(lab, offload, new_stream, baseline, train, expect_right):
     """In a deep model, a step takes at most a third of what its activations would."""
     lab.require_welcome("training", "no-checkpointing")
-    lab.require_offloading("activations", offload(stream=(stream := new_stream()), compared=False))
-    baseline(stream)
-    taken = {}
-    for resident in (True, False):
-        trainee = offload(stream=stream, resident=resident, compared=False, **HEAVY_ACTIVATIONS)
-        before = lab.in_use(0)
-        taken[resident] = lab.most_in_use(train(trainee, measure=True)) - before
-        lab.discard(trainee)
-        lab.collect_garbage()
-    most_bytes = int(taken[True]) // 3 + lab.budget_slack_bytes(0)
-    lab.expect(taken[False] <= most_bytes, "activations leave the device")
+    before = baseline("activations", stream := new_stream(), HEAVY_ACTIVATIONS)
+    resident = offload(stream=stream, resident=True, compared=False, **HEAVY_ACTIVATIONS)
+    resident_bytes = int(lab.most_in_use(train(resident, measure=True)) - before)
+    lab.discard(resident)
+    lab.collect_garbage()
+    lab.most_in_tensors(0)
+    trainee = offload(stream=stream, **HEAVY_ACTIVATIONS)
+    taken = lab.most_in_use(train(trainee, read=True, measure=True)) - before
+    most_bytes = resident_bytes // 3 + lab.budget_slack_bytes(0)
+    lab.expect(taken <= most_bytes, "activations leave the device")
+    expect_right(trainee)
 
 
-def test_optimizer_state_leaves_the_device(lab, offload, new_stream, baseline, train):
+def test_optimizer_state_leaves_the_device(lab, offload, new_stream, baseline, train, expect_right):
     """Between steps, at most half of AdamW's two moments are on the device."""
     lab.require_welcome("training")
-    lab.require_offloading("optimizer", offload(stream=(stream := new_stream()), compared=False))
-    before = baseline(stream)
-    trainee = offload("trained-weights", stream=stream, compared=False, blocks=6, width=768, rows=4)
-    for _ in lab.rounds(2):
+    before = baseline("optimizer", stream := new_stream(), HEAVY_STATE)
+    trainee = offload("trained-weights", stream=stream, **HEAVY_STATE)
+    for _ in lab.rounds(3):
         train(trainee)
     most_bytes = trainee.frozen_bytes + 2 * trainee.trained_bytes + lab.budget_slack_bytes(0)
     lab.expect(lab.in_use(0) - before <= most_bytes, "the optimizer's state leaves the device")
+    expect_right(trainee)
 
 
 def expect_no_growth(lab, stretch, rule):
@@ -99,8 +108,9 @@ def expect_no_growth(lab, stretch, rule):
         (lambda: lab.in_tensors(0), 0),
         (lambda: lab.in_use(0), lab.slack_bytes),
         (lab.host_bytes, HOST_SLACK_BYTES),
-        *([(lambda: lab.ledger("pinned_bytes"), 0)] if lab.conditions.exact else []),
     ]
+    if lab.conditions.exact:
+        gauges += [(lambda: lab.ledger("pinned_bytes"), 0), (lambda: lab.ledger("events"), 0)]
 
     def work_and_read():
         stretch()
@@ -145,7 +155,10 @@ def test_a_finished_graph_lets_its_activations_go(lab, offload, usual_checkpoint
     lab.require_welcome(*[ending] * (ending == "abandoned-graph"))
     checkpointing = usual_checkpointing()
     graph = lab.forward(offload(compared=False), checkpointing=checkpointing, measure=True)
-    (lab.backward if ending == "backward" else lab.abandon)(graph)
+    if ending == "backward":
+        lab.backward(graph, measure=True)
+    else:
+        lab.abandon(graph)
     lab.settle()
     lab.expect(lab.kept_activations(graph) == 0, "a finished graph keeps no activation")
 

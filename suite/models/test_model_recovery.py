@@ -10,14 +10,19 @@ pytestmark = pytest.mark.model
 def test_an_oom_in_backward_leaves_the_model_usable(
     lab, offload, draws, train, usual_checkpointing, expect_right, early
 ):
-    """An OOM halfway through the backward pass reaches the caller, and a retry is right."""
+    """An OOM halfway through the backward pass reaches the caller, and a retry is as before."""
     checkpointing = usual_checkpointing()
     trainee = offload(blocks=6, **{"width": 640, "rows": 4} if early else {})
     train(trainee)
-    for at_block in (draws.randint(3, 4), draws.randint(1, 2)):
-        graph = lab.forward(trainee, checkpointing=checkpointing)
-        lab.backward_out_of_memory(graph, at_block, early=early)
+    before = lab.in_tensors(0)
+    ways = [checkpointing, *lab.welcome(["checkpointed-blocks"]), checkpointing]
+    for at_block, way in zip((draws.randint(3, 4), draws.randint(1, 2)), ways, strict=False):
+        lab.backward_out_of_memory(lab.forward(trainee, checkpointing=way), at_block, early=early)
         train(trainee, read=True)
+    lab.settle()
+    lab.expect(
+        lab.in_tensors(0) - before <= trainee.frozen_bytes // 2, "an OOM leaves little behind"
+    )
     expect_right(trainee)
 
 

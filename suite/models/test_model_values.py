@@ -140,4 +140,3 @@ def test_generated_models_are_right(lab, offload, draws, effort, expect_right):
             else:
                 lab.forward(trainee, trains=False)
         expect_right(trainee)
-        lab.discard(trainee)

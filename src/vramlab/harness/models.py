@@ -1,21 +1,21 @@
 """The steps on generated models, in a process that has to give everything back after each case."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from vramlab.harness.lab import Conditions
 from vramlab.harness.offloaders import OffloadingLab
 from vramlab.outcomes import Unsupported
 from vramlab.steps.models import ModelSteps
 from vramlab.targets.functions import EXTRA_SHAPES
 
+_NOTHING_LEFT = (
+    "the model took as much of the device as a resident one; "
+    "a target that leaves small tensors there declares granularity_bytes"
+)
+
 
 class ModelLab(OffloadingLab, ModelSteps):
     _never_pins = "leave `pinned` out of its parameters"
-
-    def __init__(self, open_target: Callable[[], Any], conditions: Conditions) -> None:
-        super().__init__(open_target, conditions)
-        self._trainees: list[Any] = []
 
     def offers(self, feature: str) -> bool:
         return feature == "trim" or super().offers(feature)  # PyTorch's caches can be emptied
@@ -38,13 +38,19 @@ class ModelLab(OffloadingLab, ModelSteps):
     def offloads(self, trainee: Any) -> list[str]:
         return list(self.target.offloads or trainee.offloads)
 
-    def require_offloading(self, what: str, trainee: Any) -> None:
-        if what not in self.offloads(trainee):
-            raise Unsupported(f"the target offloads {' and '.join(self.offloads(trainee))} only")
+    def finish(self) -> None:
+        super().finish()
+        chances = [
+            has_spared
+            for trainee in self._trainees
+            for what, has_spared in trainee.has_spared.items()
+            if what in self.offloads(trainee)
+        ]
+        if chances and not any(chances):
+            self.doubt = self.doubt or _NOTHING_LEFT
 
     def _before_offloading(self, trainee: Any) -> None:
         size_bytes = trainee.frozen_bytes + trainee.trained_bytes
-        self._trainees.append(trainee)
         self.require_no_overfill(trainee.stream.device.index, size_bytes)
         self.require_pin_room(2 * size_bytes)  # PyTorch rounds each copy up to a power of two
 

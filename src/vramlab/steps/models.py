@@ -25,6 +25,10 @@ class Graph(StepResult):
 
 
 class ModelSteps(Steps):
+    def __init__(self) -> None:
+        super().__init__()
+        self._trainees: list[Any] = []
+
     @step()
     def offload(
         self,
@@ -35,7 +39,7 @@ class ModelSteps(Steps):
         width: int = 64,
         rows: int = 16,
         seed: int = 0,
-        budget_percent: int = 50,
+        budget_percent: int = 75,
         pinned: bool = True,
         async_copies: bool = True,
         compared: bool = True,
@@ -51,6 +55,7 @@ class ModelSteps(Steps):
         on_device = torch_stream(stream.raw, stream.device)
         trainee = Trainee(on_device, list(shapes), blocks, width, rows, seed)
         trainee.is_compared = compared
+        self._trainees.append(trainee)
         self._before_offloading(trainee)
         trainee.hand_over(
             type(trainee.model).to if resident else self.target.offload,
@@ -63,7 +68,6 @@ class ModelSteps(Steps):
     @step(Trait.GIVES_BACK)
     def discard(self, trainee: Any) -> None:
         """Wait, as one does who deletes a model, and then have the target undo its work."""
-        self.synchronize()
         trainee.undo()
 
     @step(Trait.QUEUES)
@@ -81,6 +85,7 @@ class ModelSteps(Steps):
         graph = Graph(trainee, trainee.passes)
         with probing(trainee, functools.partial(self._note_use, graph, measure)):
             trainee.do("forward", graph.number, trains, checkpointing)
+        self._note_peak(graph, measure, "at the end of forward")
         return graph
 
     @step(Trait.QUEUES)
@@ -92,6 +97,7 @@ class ModelSteps(Steps):
 
         with probing(graph.trainee, functools.partial(self._note_use, graph, measure)):
             graph.trainee.do("backward", graph.number, retain, read)
+        self._note_peak(graph, measure, "at the end of backward")
 
     @step(Trait.GIVES_BACK)
     def abandon(self, graph: Graph) -> None:
@@ -145,9 +151,11 @@ class ModelSteps(Steps):
 
     # Readings
 
-    @step(Trait.OBSERVES)
+    @step()
     def wrong_values(self, trainee: Any) -> Reading:
-        """How many outputs and gradients so far differ from those of a resident twin."""
+        """Discard every model. How many of this one's values differ from a resident twin's."""
+        for each in reversed(self._trainees):
+            each.undo()
         return count(trainee.differences())
 
     @step(Trait.USES_DEVICE | Trait.AMOUNT | Trait.BASELINE)
@@ -158,9 +166,7 @@ class ModelSteps(Steps):
 
     @step(Trait.OBSERVES)
     def most_in_use(self, graph: Graph) -> Reading:
-        """The same at its highest, over the blocks of the passes that were measured."""
-        if not graph.readings:
-            raise ValueError("the pass went round the model's blocks")
+        """The same at its highest, from `most_in_tensors` to the end of the measured passes."""
         used_bytes, place = max(graph.readings)
         return Reading(used_bytes, "bytes", place)
 
@@ -202,8 +208,15 @@ class ModelSteps(Steps):
     def _note_use(self, graph: Graph, measure: bool, phase: str, block: int, tensor: Any) -> None:
         if measure:
             graph.tensors.append((weakref.ref(tensor.untyped_storage()), phase, block))
-            used_bytes = self._in_use_bytes(graph.trainee.stream.device.index)
-            graph.readings.append((used_bytes, f"at block {block}, {phase}"))
+        self._note_peak(graph, measure, f"at block {block}, {phase}")
+
+    def _note_peak(self, graph: Graph, measure: bool, place: str) -> None:
+        from vramlab.steps.torch_memory import allocated_bytes, take_peak_bytes
+
+        if measure:
+            device = graph.trainee.stream.device.index
+            gone_bytes = take_peak_bytes(device) - allocated_bytes(device)
+            graph.readings.append((self._in_use_bytes(device) + gone_bytes, place))
 
     def _before_offloading(self, trainee: Any) -> None:
         """Where the suite refuses a model that the machine has no room for."""

@@ -15,7 +15,7 @@ def idle_cache_bytes(device: int) -> int:
     return int(torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device))
 
 
-def allocated_bytes(device: int) -> int:
+def allocated_bytes(device: Any) -> int:
     return int(torch.cuda.memory_allocated(device))
 
 

@@ -14,7 +14,7 @@ import torch
 
 from vramlab.steps.claims import StepResult
 from vramlab.steps.networks import Network, Probe, loss_of, order_of_pass
-from vramlab.steps.torch_memory import outlast_backward
+from vramlab.steps.torch_memory import allocated_bytes, outlast_backward
 
 # With a large epsilon, rounding in a small gradient does not become a whole step.
 make_optimizer = functools.partial(torch.optim.AdamW, lr=0.01, eps=0.001)
@@ -32,12 +32,15 @@ class Trainee(StepResult):
         self.wrapper: Any = self.model  # what is called, if the target returns another module
         self.batch = torch.randn(rows, width).to(stream.device, next(self.model.parameters()).dtype)
         weights = dict(self.model.named_parameters())
-        self.trained = [name for name, weight in weights.items() if weight.requires_grad]
-        self.trained_bytes = sum(weights[name].nbytes for name in self.trained)
+        self.trained = {name: weight for name, weight in weights.items() if weight.requires_grad}
+        self.trained_bytes = sum(weight.nbytes for weight in self.trained.values())
         self.frozen_bytes = sum(weight.nbytes for weight in weights.values()) - self.trained_bytes
         self.is_compared, self.passes = True, 0
         self.offloads: list[str] = []  # to judge by what the target returned
+        self.growths: list[tuple[str, int]] = []  # in bytes, across each step that could offload
+        self.has_spared: dict[str, bool] = {}  # whether one of those took less than the twin's
         self.returned: Any = None
+        self.clean_ups = contextlib.ExitStack()
         self.hooks: list[Any] = []
         self.optimizer: Any = None
         self.graphs: dict[int, Any] = {}
@@ -48,31 +51,52 @@ class Trainee(StepResult):
         named = inspect.signature(offload).parameters
         options["make_optimizer"] = make_optimizer
         told = {name: value for name, value in options.items() if name in named}
-        result = self.returned = offload(self.model, self.stream.device, **told)
-        if inspect.isgenerator(result):
-            result = next(result)
-        for part in result if isinstance(result, tuple) else [result]:
-            if isinstance(part, torch.autograd.graph.saved_tensors_hooks):
-                self.hooks.append(part)
-                self.offloads.append("activations")
-            elif isinstance(part, torch.nn.Module) or not hasattr(part, "zero_grad"):
-                self.wrapper = part if isinstance(part, torch.nn.Module) else self.wrapper
-                self.offloads.append("weights")
-            else:
-                self.optimizer = part
-                self.offloads.append("optimizer")
+        with self.noting_growth("weights"):
+            result = self.returned = offload(self.model, self.stream.device, **told)
+            if inspect.isgenerator(result):
+                self.clean_ups.callback(next, result, None)
+                result = next(result)
+            self.adopt(result)
+        # The model itself, beside hooks or an optimizer, says nothing of its weights.
+        if self.wrapper is not self.model or not self.offloads:
+            self.offloads.append("weights")
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
 
+    def adopt(self, result: Any) -> None:
+        if isinstance(result, (tuple, list)):
+            for part in result:
+                self.adopt(part)
+        elif isinstance(result, torch.nn.Module):
+            self.wrapper = result
+        elif isinstance(result, torch.autograd.graph.saved_tensors_hooks):
+            self.hooks.append(result)
+            self.offloads.append("activations")
+        elif hasattr(result, "zero_grad"):
+            self.optimizer = result
+            self.offloads.append("optimizer")
+        elif isinstance(result, contextlib.AbstractContextManager):
+            entered = self.clean_ups.enter_context(result)
+            self.adopt(None if entered is result else entered)
+
     def undo(self) -> None:
-        """Let a generator finish, and drop all that could keep the model's memory."""
-        returned, self.returned = self.returned, None
+        """Wait, let the target clean up, and drop all that could keep the model's memory."""
+        if self.model is None:
+            return
         try:
-            if inspect.isgenerator(returned):
-                next(returned, None)
+            with self.clean_ups:
+                torch.cuda.synchronize(self.stream.device)
+                for label, value in self.values.items():
+                    self.values[label] = None if value is None else value.cpu()
         finally:
-            self.model = self.wrapper = self.optimizer = self.batch = None
-            self.hooks, self.graphs, self.values = [], {}, {}
+            self.model = self.wrapper = self.optimizer = self.returned = self.batch = None
+            self.hooks, self.graphs, self.trained = [], {}, {}
             outlast_backward(self.stream.device)
+
+    @contextlib.contextmanager
+    def noting_growth(self, what: str) -> Iterator[None]:
+        before_bytes = allocated_bytes(self.stream.device)
+        yield
+        self.growths.append((what, allocated_bytes(self.stream.device) - before_bytes))
 
     def do(self, action: str, *arguments: Any) -> None:
         """One of the methods below, on the model's stream. The twin will do what succeeded."""
@@ -91,6 +115,8 @@ class Trainee(StepResult):
         self.wrapper.train(trains)
         enter = self.wrapper.decode if "other-entry" in self.shapes else self.wrapper
         with torch.set_grad_enabled(trains), contextlib.ExitStack() as contexts:
+            if trains:
+                contexts.enter_context(self.noting_growth("activations"))
             for hooks in self.hooks:
                 contexts.enter_context(hooks)
             output = enter(x, order=order, checkpointing=checkpointing)
@@ -116,24 +142,32 @@ class Trainee(StepResult):
     def update(self, applies: bool) -> None:
         self.optimizer = self.optimizer or make_optimizer(self.trained_weights().values())
         if applies:
-            self.optimizer.step()
+            with self.noting_growth("optimizer"):
+                self.optimizer.step()
         self.optimizer.zero_grad()
 
     def trained_weights(self) -> dict[str, Any]:
-        """By name, since a target may have replaced them, or returned a copy of the model."""
-        weights = dict(self.model.named_parameters()) | dict(self.wrapper.named_parameters())
-        if lost := [name for name in self.trained if name not in weights]:
-            raise LookupError(f"the model no longer has its trainable parameter {lost[0]}")
-        return {name: weights[name] for name in self.trained}
+        """A target may have wrapped their modules, replaced them, or returned a copy of all."""
+        named = dict(self.model.named_parameters()) | dict(self.wrapper.named_parameters())
+        present = {id(weight) for weight in named.values()}
+        for name, weight in self.trained.items():
+            if id(weight) not in present and name not in named:
+                raise LookupError(f"the model no longer has its trainable parameter {name}")
+        return {
+            name: weight if id(weight) in present else named[name]
+            for name, weight in self.trained.items()
+        }
 
     def differences(self) -> list[str]:
-        torch.cuda.synchronize(self.stream.device)
+        """For when every model is undone, so that nothing of the target's acts on the twin."""
         with torch.cuda.device(self.stream.device):
             twin = Trainee(*self.recipe)
             twin.hand_over(torch.nn.Module.to)
             for action in self.history:
                 twin.do(*action)
-            torch.cuda.synchronize()
+            twin.undo()
+        for (what, own_bytes), (_, resident_bytes) in zip(self.growths, twin.growths):
+            self.has_spared[what] = self.has_spared.get(what, False) or own_bytes < resident_bytes
         tolerance = 0.05 if {"bfloat16", "autocast"}.intersection(self.shapes) else 0.001
         return [
             f"{label} {problem}"
@@ -157,9 +191,8 @@ def mismatch(found: Any, right: Any, tolerance: float) -> str:
         return "should not be there" if found is not None and found.any() else ""
     if found is None or found.shape != right.shape:
         return "is missing" if found is None else f"has the shape {tuple(found.shape)}"
-    found, right = found.cpu().double(), right.cpu().double()
-    # A gradient that is zero but for rounding, as a bias before a norm has, is no yardstick.
-    error = float((found - right).norm() / right.norm().clamp(min=1e-5))
+    found, right = found.double(), right.double()
+    error = float((found - right).norm() / right.norm().clamp(min=1e-9))
     return "" if error <= tolerance else f"is {error:.1%} off"
 
 

@@ -30,7 +30,7 @@ _CONDITIONS = ("training", "side-stream", "other-current", "two-models")
 
 _VOCABULARY = {
     "offloads": OFFLOADABLE,
-    "declines": (*SHAPES, *TRAINING_SHAPES, *CHECKPOINTING, *HABITS, *_CONDITIONS),
+    "declines": (*SHAPES, *TRAINING_SHAPES, *EXTRA_SHAPES, *CHECKPOINTING, *HABITS, *_CONDITIONS),
     "accepts": EXTRA_SHAPES,
 }
 
@@ -41,10 +41,11 @@ def takes_a_model(factory: Callable[..., Any]) -> bool:
         parameters = inspect.signature(factory).parameters.values()
     except ValueError:  # it is written in C
         return False
-    match [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]:
-        case [first, second, *_]:
-            return first.name == "model" or second.default is second.empty
-    return False
+    names = [each.name for each in parameters]
+    if names[:1] in (["setup"], ["model"], ["module"]):
+        return names[0] != "setup"
+    is_variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return sum(p.default is p.empty and p.kind not in is_variable for p in parameters) > 1
 
 
 class ModelTarget:
@@ -72,6 +73,9 @@ class ModelTarget:
             for name in _VOCABULARY
         }
         self.offloads, self.declines, self.accepts = words.values()
+        self.granularity_bytes = getattr(function, "granularity_bytes", 0)
+        if not isinstance(self.granularity_bytes, int):
+            raise UsageError(f"granularity_bytes is a number, not {self.granularity_bytes!r}")
         self.call_cost = getattr(function, "call_cost", None)
         _freeze_imports()
 
