@@ -176,3 +176,10 @@ def test_going_round_the_dispatcher_gets_an_error_that_says_so():
     model = stack()
     with vramlab.offload(model), pytest.raises(RuntimeError, match=r"vramlab\.offload keeps"):
         model[0].weight.untyped_storage().cpu()
+
+
+def test_a_foreach_operator_may_begin_with_a_scalar():
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        found, expected = (torch._foreach_pow(2, list(each.parameters())) for each in (model, twin))
+        assert_same(found, expected)

@@ -133,7 +133,7 @@ def _item_by_item(op: Any, args: Any, kwargs: Any) -> Any:
         return value[index : index + 1] if is_listed else value
 
     results = []
-    for index in range(len(args[0])):
+    for index in range(len(next(each for each in args if isinstance(each, list | tuple)))):
         named = zip(op._schema.arguments, args, strict=False)
         own_args = [item(argument.name, value, index) for argument, value in named]
         own_kwargs = {name: item(name, value, index) for name, value in kwargs.items()}
