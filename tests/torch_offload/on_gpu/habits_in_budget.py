@@ -183,3 +183,36 @@ def test_a_foreach_operator_may_begin_with_a_scalar():
     with vramlab.offload(model, budget=BUDGET_BYTES):
         found, expected = (torch._foreach_pow(2, list(each.parameters())) for each in (model, twin))
         assert_same(found, expected)
+
+
+def test_a_parameter_can_be_rebuilt_from_a_weights_type():
+    model = stack()
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        weight = model[0].weight
+        for data in (weight.data, weight * 2):
+            model[0].weight = type(weight)(data, requires_grad=False)
+            assert not model[0].weight.requires_grad
+            assert_same(model[0].weight, data)
+
+
+def test_a_tensor_can_be_made_of_a_list_of_scalars():
+    def summaries(model):
+        values = [*model.state_dict().values()][:2]
+        ways = torch.norm, torch.argmax, torch.any, lambda _: model[0].weight[0, 0]
+        return [torch.tensor([way(value) for value in values]) for way in ways]
+
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        assert_same(summaries(model), summaries(twin))
+
+
+def test_moving_a_state_dicts_value_to_its_own_device_makes_no_copy():
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        for each in (model, twin):
+            first, second, third, *_ = each.state_dict().values()
+            first.to(second.device).mul_(2)
+            second.to(device=second.device, dtype=second.dtype).mul_(3)
+            third.to("cpu").zero_()
+            third.to(third.device, torch.float64).zero_()
+        assert_same(output(model), output(twin))

@@ -1,6 +1,8 @@
 """The classes of a frozen weight and of its entry in a state dict: what bypasses the dispatcher."""
 
 import copy
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +13,6 @@ from vramlab.reference.interrupts import shielded
 from vramlab.reference.pytorch.operators import handler_for
 from vramlab.reference.pytorch.sources import Layout, Source
 from vramlab.reference.pytorch.stand_in import (
-    HOST,
     StandIn,
     device_of,
     laid_over,
@@ -26,9 +27,28 @@ from vramlab.reference.pytorch.stand_in import (
 )
 from vramlab.reference.pytorch.streamer import note_arrival
 
+# An object of its own, since `value.to(value.device)` is no move and `value.to("cpu")` is a copy.
+_OWN_HOST = torch.device("cpu")
+
+
+def _as_number(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`torch.tensor([scalar, ...])` converts its items with Python's dispatch turned off."""
+    keys, included = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+
+    @untraced
+    def method(tensor: Any) -> Any:
+        with included(keys.Python, False), included(keys.PythonTLSSnapshot, False):
+            return convert(on_host(tensor))
+
+    return method
+
 
 class StreamedTensor(StandIn):
     """On the GPU by its own account, with no memory there."""
+
+    def __new__(cls, data: Any = None, requires_grad: bool = True) -> Any:
+        """Libraries rebuild a Parameter as `type(weight)(data, requires_grad=...)`."""
+        return torch.nn.Parameter(data, requires_grad)
 
     @classmethod
     @untraced
@@ -72,6 +92,12 @@ class StreamedTensor(StandIn):
 
     def tolist(self) -> Any:
         return on_host(self).tolist()
+
+    __bool__ = _as_number(bool)
+    __complex__ = _as_number(complex)
+    __float__ = _as_number(float)
+    __index__ = _as_number(operator.index)
+    __int__ = _as_number(int)
 
     def share_memory_(self) -> Any:
         if not source_of(self):  # else nothing happens, as for any tensor on a GPU
@@ -150,7 +176,7 @@ class HostTensor(StreamedTensor):
 
     @property
     def device(self) -> Any:
-        return HOST if self.is_hosted else device_of(self)
+        return _OWN_HOST if self.is_hosted else device_of(self)
 
     @property
     def is_cpu(self) -> bool:
@@ -161,6 +187,10 @@ class HostTensor(StreamedTensor):
         return bool(self.device.type == "cuda")
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
+        if self.is_hosted and args and args[0] is _OWN_HOST:
+            args = None, *args[1:]
+        if self.is_hosted and kwargs.get("device") is _OWN_HOST:
+            kwargs["device"] = None
         options = {name: value for name, value in kwargs.items() if name != "copy"}
         device = torch._C._nn._parse_to(*args[:3], **options)[0]
         is_for_gpu = device is not None and device.type == "cuda"
