@@ -97,7 +97,8 @@ class Streamer:
         """The program has given some weight other memory. Do not let much of that pile up."""
         self.needs_review = True
         self._arrived_bytes += size_bytes
-        if self._arrived_bytes > self.card.capacity_bytes // _ARRIVALS_SHARE:
+        most_bytes = min(self.card.capacity_bytes // _ARRIVALS_SHARE, self._budget_bytes)
+        if self._arrived_bytes > most_bytes:
             self._arrived_bytes = 0
             self._review(False)
 
