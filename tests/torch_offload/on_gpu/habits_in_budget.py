@@ -31,6 +31,11 @@ def merge_by_assignment(model):
         weight.data = weight.data + 0.01
 
 
+def merge_into_new_parameters(model):
+    for layer in model:
+        layer.weight = nn.Parameter(layer.weight + 0.01, requires_grad=False)
+
+
 def swap_an_average_in_and_out(model):
     average = [weight * 0.5 for weight in model.parameters()]
     for _ in range(2):
@@ -56,7 +61,7 @@ def move_each_layer_out_and_back(model):
 HABITS = [
     *(merge_by_assignment, swap_an_average_in_and_out, flatten_and_restore, assign_a_state_dict),
     *(move_each_layer_out_and_back, nn.Module.half, lambda model: model.cpu().cuda()),
-    lambda model: model.to("cuda:1", torch.bfloat16),
+    *(lambda model: model.to("cuda:1", torch.bfloat16), merge_into_new_parameters),
 ]
 
 

@@ -99,6 +99,8 @@ class Offloading:
             plain: list[Any] = []
             parts: list[Any] = []
             for entry in entries_of(model):
+                if is_step_beginning and self._replaces_streamed_parameter(entry, streamer):
+                    moves.watched(entry)
                 if is_wrapper(entry.tensor):
                     parts += filter(_is_frozen_stand_in, parts_of(entry.tensor))
                 elif _is_frozen_stand_in(entry.tensor):
@@ -112,6 +114,12 @@ class Offloading:
             if is_step_beginning:
                 self._arrange(model, streamer)
                 streamer.needs_review = not is_done
+
+    def _replaces_streamed_parameter(self, entry: Entry, streamer: Streamer) -> bool:
+        """Not a buffer, which many modules replace at every step."""
+        if entry.is_buffer or _looked_up(self._is_kept, entry, True) or grouping.must_stay(entry):
+            return False
+        return bool(entry.device == streamer.device)
 
     def _stop(self, homes: "_BySlot") -> None:
         """Tensors added on the GPU since go where most of the others came from."""
