@@ -225,8 +225,9 @@ def test_moving_a_state_dicts_value_to_its_own_device_makes_no_copy():
 
 def test_assigned_memory_does_not_pile_up_far_beyond_the_budget():
     model = stack()
-    with vramlab.offload(model, budget=BUDGET_BYTES):
+    with vramlab.offload(model, budget=BUDGET_BYTES) as handle:
         torch.cuda.reset_peak_memory_stats()
         before_bytes = torch.cuda.memory_allocated()
         merge_by_assignment(model)
+        assert handle.stats().streamed_bytes == DEPTH * MATRIX_BYTES
         assert torch.cuda.max_memory_allocated() - before_bytes <= 2 * BUDGET_BYTES

@@ -49,7 +49,8 @@ class Handle:
         offloading, now = self._offloading, _UNLOADED
         if streamer := offloading.streamer:
             with streamer.card.locked():
-                now = streamer.model.stats() if streamer.model else now
+                waiting = now._replace(streamed_bytes=streamer.unloaded_bytes)
+                now = streamer.model.stats() if streamer.model else waiting
         totals = sum((each.totals for each in offloading.streamers), Counter[str]())
         return OffloadStats(
             budget_bytes=offloading.budget_bytes,

@@ -46,6 +46,8 @@ class Streamer:
         """Something for each place whose weight has gone."""
         self.totals: Counter[str] = Counter()
         """The figures of `stats()` that the present arrangement does not count itself."""
+        self.unloaded_bytes = 0
+        """The weights of the last arrangement, which are on the host until there is another."""
         self._review = review
         self._arrived_bytes = 0
         self._groups: list[Group] = []
@@ -74,6 +76,7 @@ class Streamer:
     def unload(self) -> None:
         with self.card.locked():
             if self.model:
+                self.unloaded_bytes = sum(group.weight_bytes for group in self._groups)
                 self.card.unload(self.model)
                 stats = self.model.stats()
                 for name in ("copied_bytes", "evicted_bytes", "misses"):
@@ -163,6 +166,7 @@ class Streamer:
     def _begin_step(self) -> None:
         with self.card.locked():
             release(self._node_holds)
+            self._arrived_bytes = 0
             if self.needs_review or self.vacated:
                 self._review(True)
             if self.model:
