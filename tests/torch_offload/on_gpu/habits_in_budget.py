@@ -31,6 +31,11 @@ def merge_by_assignment(model):
         weight.data = weight.data + 0.01
 
 
+def merge_into_new_parameters(model):
+    for layer in model:
+        layer.weight = nn.Parameter(layer.weight + 0.01, requires_grad=False)
+
+
 def swap_an_average_in_and_out(model):
     average = [weight * 0.5 for weight in model.parameters()]
     for _ in range(2):
@@ -56,7 +61,7 @@ def move_each_layer_out_and_back(model):
 HABITS = [
     *(merge_by_assignment, swap_an_average_in_and_out, flatten_and_restore, assign_a_state_dict),
     *(move_each_layer_out_and_back, nn.Module.half, lambda model: model.cpu().cuda()),
-    lambda model: model.to("cuda:1", torch.bfloat16),
+    *(lambda model: model.to("cuda:1", torch.bfloat16), merge_into_new_parameters),
 ]
 
 
@@ -176,3 +181,53 @@ def test_going_round_the_dispatcher_gets_an_error_that_says_so():
     model = stack()
     with vramlab.offload(model), pytest.raises(RuntimeError, match=r"vramlab\.offload keeps"):
         model[0].weight.untyped_storage().cpu()
+
+
+def test_a_foreach_operator_may_begin_with_a_scalar():
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        found, expected = (torch._foreach_pow(2, list(each.parameters())) for each in (model, twin))
+        assert_same(found, expected)
+
+
+def test_a_parameter_can_be_rebuilt_from_a_weights_type():
+    model = stack()
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        weight = model[0].weight
+        for data in (weight.data, weight * 2):
+            model[0].weight = type(weight)(data, requires_grad=False)
+            assert not model[0].weight.requires_grad
+            assert_same(model[0].weight, data)
+
+
+def test_a_tensor_can_be_made_of_a_list_of_scalars():
+    def summaries(model):
+        values = [*model.state_dict().values()][:2]
+        ways = torch.norm, torch.argmax, torch.any, lambda _: model[0].weight[0, 0]
+        return [torch.tensor([way(value) for value in values]) for way in ways]
+
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        assert_same(summaries(model), summaries(twin))
+
+
+def test_moving_a_state_dicts_value_to_its_own_device_makes_no_copy():
+    model, twin = with_twin(stack())
+    with vramlab.offload(model, budget=BUDGET_BYTES):
+        for each in (model, twin):
+            first, second, third, *_ = each.state_dict().values()
+            first.to(second.device).mul_(2)
+            second.to(device=second.device, dtype=second.dtype).mul_(3)
+            third.to("cpu").zero_()
+            third.to(third.device, torch.float64).zero_()
+        assert_same(output(model), output(twin))
+
+
+def test_assigned_memory_does_not_pile_up_far_beyond_the_budget():
+    model = stack()
+    with vramlab.offload(model, budget=BUDGET_BYTES) as handle:
+        torch.cuda.reset_peak_memory_stats()
+        before_bytes = torch.cuda.memory_allocated()
+        merge_by_assignment(model)
+        assert handle.stats().streamed_bytes == DEPTH * MATRIX_BYTES
+        assert torch.cuda.max_memory_allocated() - before_bytes <= 2 * BUDGET_BYTES

@@ -46,6 +46,8 @@ class Streamer:
         """Something for each place whose weight has gone."""
         self.totals: Counter[str] = Counter()
         """The figures of `stats()` that the present arrangement does not count itself."""
+        self.unloaded_bytes = 0
+        """The weights of the last arrangement, which are on the host until there is another."""
         self._review = review
         self._arrived_bytes = 0
         self._groups: list[Group] = []
@@ -74,6 +76,7 @@ class Streamer:
     def unload(self) -> None:
         with self.card.locked():
             if self.model:
+                self.unloaded_bytes = sum(group.weight_bytes for group in self._groups)
                 self.card.unload(self.model)
                 stats = self.model.stats()
                 for name in ("copied_bytes", "evicted_bytes", "misses"):
@@ -97,7 +100,8 @@ class Streamer:
         """The program has given some weight other memory. Do not let much of that pile up."""
         self.needs_review = True
         self._arrived_bytes += size_bytes
-        if self._arrived_bytes > self.card.capacity_bytes // _ARRIVALS_SHARE:
+        most_bytes = min(self.card.capacity_bytes // _ARRIVALS_SHARE, self._budget_bytes)
+        if self._arrived_bytes > most_bytes:
             self._arrived_bytes = 0
             self._review(False)
 
@@ -162,6 +166,7 @@ class Streamer:
     def _begin_step(self) -> None:
         with self.card.locked():
             release(self._node_holds)
+            self._arrived_bytes = 0
             if self.needs_review or self.vacated:
                 self._review(True)
             if self.model:
