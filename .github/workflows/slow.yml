@@ -29,6 +29,7 @@ jobs:
           - {session: mutants}
           - {session: hostile}
           - {session: packages}
+          - {session: twins}
           - {session: corpus}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

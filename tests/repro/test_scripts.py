@@ -76,16 +76,22 @@ def undefined_names(source):
     return used - defined - set(dir(builtins))
 
 
-@pytest.mark.parametrize("vendor", MACHINES)
+TARGETS = [
+    *((name, spec.kind) for name, spec in registry.builtins().items()),
+    ("pluggable:a.so:b:c", "allocator"),
+    *(("json:loads", kind) for kind in ("allocator", "offloader", "model")),
+    ("driver", "driver"),
+]
+
+
 @pytest.mark.parametrize(
-    ("target", "kind"),
+    ("target", "kind", "vendor"),
     [
-        *((name, spec.kind) for name, spec in registry.builtins().items()),
-        ("pluggable:a.so:b:c", "allocator"),
-        ("json:loads", "allocator"),
-        ("json:loads", "offloader"),
-        ("json:loads", "model"),
-        ("driver", "driver"),
+        (target, kind, vendor)
+        for target, kind in TARGETS
+        for vendor in MACHINES
+        # A function that offloads a model is copied alike for both, as it calls no driver.
+        if vendor == "cuda" or kind != "model" or target == "json:loads"
     ],
 )
 def test_every_step_can_be_written_for_every_target(target, kind, vendor):

@@ -70,6 +70,9 @@ class Collector:
             return
         _check_markers(test)
         places = self._places(frozenset(a for mark in test.iter_markers("axes") for a in mark.args))
+        # One place that will be dropped still makes the test's name known.
+        targets = self._targets_of_its_kind(test)
+        places = [place for place in places if place[0].target in targets] or places[:1]
         if CASE_FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(CASE_FIXTURE)
         labels = [pytest_id(group.target, cell) for group, cell in places]
@@ -139,8 +142,11 @@ class Collector:
                 values = wanted if isinstance(wanted, tuple | list | set | range) else (wanted,)
                 if getattr(case.cell, ATTRIBUTES.get(axis, axis)) not in values:
                     return False
-        kinds = [kind for kind in _KINDS if item.get_closest_marker(kind)]
-        return not kinds or self.kinds[case.group.target] in kinds
+        return case.group.target in self._targets_of_its_kind(item)
+
+    def _targets_of_its_kind(self, test: pytest.Item) -> set[str]:
+        kinds = [mark.name for mark in test.iter_markers() if mark.name in _KINDS]
+        return {target for target, kind in self.kinds.items() if not kinds or kind in kinds}
 
     def time_limit_s(self, item: pytest.Item) -> float:
         mark, worker = item.get_closest_marker("time_limit"), self.assignment.worker
