@@ -8,7 +8,7 @@ known_failures:
     reason: >-
       With a stream, group offloading calls pin_memory() on every weight and does not catch its
       failure, so a model beyond the pinned limit cannot be loaded although the card has room.
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   # With another device current it passes: diffusers makes its stream on that device, so the copies
   # fall to the stream that computes.
@@ -30,7 +30,7 @@ known_failures:
       With a stream, block-level group offloading waits for a copy only if it was prefetched, and
       sets up prefetching only for a model that has something outside its blocks. In any other
       model each block runs before its weights have arrived.
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   # The same bug, in the tests that lack one of those axes or both.
   - target: diffusers
@@ -45,21 +45,21 @@ known_failures:
     cell: {async: on}
     message: *read_too_early
     reason: *no_wait
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   - target: diffusers
     test: test_any_thread_may_load_run_and_unload
     cell: {async: on, devices: 1}
     message: *read_too_early
     reason: *no_wait
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   - target: diffusers
     test: test_other_devices_are_left_alone
     cell: {current_device: owner}
     message: *read_too_early
     reason: *no_wait
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   # Only if a model with pinned, asynchronous copies is drawn and run.
   - target: diffusers
@@ -68,7 +68,7 @@ known_failures:
     seed_dependent: true
     message: *read_too_early
     reason: *no_wait
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   - target: diffusers
     test:
@@ -81,7 +81,7 @@ known_failures:
       - test_unloading_returns_host_memory
     message: *read_too_early
     reason: *no_wait
-    versions: "==0.43.0"
+    versions: ">=0.43.0,<=0.44.0"
 
   # The same bug, in generated models.
   - target: &streamed_blocks [diffusers-block, diffusers-block-recorded, diffusers-disk]
