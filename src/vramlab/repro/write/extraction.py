@@ -173,7 +173,7 @@ class Extraction:
         if found is None or not isinstance(found.node, ast.FunctionDef):
             return None
         scope = _Scope(found.module, role, caller.own)
-        body = [s for s in sources.code(found.node) if self._is_offered(s, scope) is not False]
+        body = [s for s in sources.code(found.node) if not self._does_nothing(s, scope)]
         match body:
             case []:
                 return _NO_VALUE
@@ -183,6 +183,14 @@ class Extraction:
                     self.start(role)
                     return self._write(call, replace(scope, arguments=arguments))
         return None
+
+    def _does_nothing(self, node: ast.stmt, scope: _Scope) -> bool:
+        match node:
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=owner, attr=name), args=[])):
+                found = (role := self._role(owner, scope)) and self._find(role, name)
+                if found and isinstance(found.node, ast.FunctionDef):
+                    return not sources.code(found.node)
+        return self._is_offered(node, scope) is False
 
     def _function(self, node: ast.FunctionDef, name: str, outer: _Scope) -> str:
         scope = replace(outer, own={*outer.own, *sources.local_names(node)})
