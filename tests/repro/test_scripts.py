@@ -173,6 +173,22 @@ def offloader_tour():
     ]
 
 
+def model_tour():
+    """Passes only, which every such target offers."""
+    trainee, graph = ref("trainee1"), ref("graph1")
+    return [
+        START,
+        step("stream", "stream1", device=0, default=True),
+        step("offload", "trainee1", stream=ref("stream1"), shapes=["buffers"], blocks=5),
+        step("forward", "graph1", trainee=trainee, trains=False, measure=True),
+        *(*read("most_in_use", graph=graph), *read("kept_activations", graph=graph)),
+        *(*read("in_tensors", device=0), *read("in_use", device=0)),
+        *read("wrong_values", trainee=trainee),
+        step("trim"),
+        *read("ledger", entry="device_bytes"),
+    ]
+
+
 def driver_tour():
     host = {"address": ref("buffer1"), "size_bytes": 4096}
     return [
@@ -186,7 +202,12 @@ def driver_tour():
     ]
 
 
-TOURS = {"allocator": allocator_tour, "offloader": offloader_tour, "driver": driver_tour}
+TOURS = {
+    "allocator": allocator_tour,
+    "offloader": offloader_tour,
+    "model": model_tour,
+    "driver": driver_tour,
+}
 IN_THE_SUITE = """
     import json, sys
     from vramlab.harness import LABS, Conditions, replay
