@@ -26,6 +26,15 @@ def wrong_in_backward(model, device):
 
 def offloads_nothing(model, device):
     return model.to(device)
+
+def large_only(model, device):
+    model.to(device)
+    pack = lambda tensor: tensor.cpu() * 0 if tensor.nbytes >= 100_000 else tensor
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed.to(device))
+
+def large_only_and_says_so(model, device):
+    return large_only(model, device)
+large_only_and_says_so.granularity_bytes = 100_000
 """
 
 
@@ -57,6 +66,16 @@ def test_a_function_gets_three_kinds_of_verdict(run_suite, folder):
         ("sound", "the_forward_pass_stays_in_budget"): "passed",
         ("sound", "optimizer_state_leaves_the_device"): "unsupported",
     }, run.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "outcome"), [("large_only", "not-run"), ("large_only_and_says_so", "failed")]
+)
+def test_a_fault_behind_a_threshold_does_not_pass(run_suite, folder, function, outcome):
+    selection = ("--test", "*gradients_equal*[plain]", "--only", "async=off")
+    run = run_suite(*ONE_CELL, "--target", f"mine:{function}", *selection, cwd=folder)
+    assert [case["outcome"] for case in run.cases] == [outcome], run.output
 
 
 @pytest.mark.slow
