@@ -104,7 +104,13 @@ def draws(request, worker):
 
 
 @pytest.fixture
-def new_model(lab, cell):
+def copy_options(cell):
+    """What an offloader is told. An axis that the test does not use is on."""
+    return {"pinned": cell.pinned is not False, "async_copies": cell.async_copies is not False}
+
+
+@pytest.fixture
+def new_model(lab, copy_options):
     """Makes a model of which only a part fits in its budget. Sizes are in the target's units."""
 
     def make(layers=(1,) * 5, budget=3, *, device=0, unit_bytes=None):
@@ -113,8 +119,7 @@ def new_model(lab, cell):
             [int(units * unit_bytes) for units in layers],
             device=device,
             budget_bytes=budget * unit_bytes,
-            pinned=cell.pinned is not False,
-            async_copies=cell.async_copies is not False,
+            **copy_options,
         )
 
     return make

@@ -5,10 +5,7 @@ import math
 import pytest
 
 from vramlab.sizes import round_up
-
-
-def options_of(cell):
-    return {"pinned": cell.pinned is not False, "async_copies": cell.async_copies is not False}
+from vramlab.targets.functions import CHECKPOINTING
 
 
 @pytest.fixture
@@ -26,11 +23,11 @@ def new_stream(lab, cell):
 
 
 @pytest.fixture
-def what_is_offloaded(lab, cell):
+def what_is_offloaded(lab, copy_options):
     """Unless the target declares that, it shows in what the target returns for a small model."""
 
     def find(stream):
-        sample = lab.offload(stream, blocks=5, compared=False, **options_of(cell))
+        sample = lab.offload(stream, blocks=5, compared=False, **copy_options)
         lab.discard(sample)
         return lab.offloads(sample)
 
@@ -38,7 +35,7 @@ def what_is_offloaded(lab, cell):
 
 
 @pytest.fixture
-def offload(lab, cell, draws, new_stream, what_is_offloaded):
+def offload(lab, copy_options, draws, new_stream, what_is_offloaded):
     """Hands the target a new model with these shapes. What is not said is drawn from the seed."""
 
     def make(*shapes, stream=None, **told):
@@ -49,7 +46,7 @@ def offload(lab, cell, draws, new_stream, what_is_offloaded):
             "seed": draws.randrange(1000),
             "rows": 16,
         }
-        stream, told = stream or new_stream(), drawn | options_of(cell) | told
+        stream, told = stream or new_stream(), drawn | copy_options | told
         if least_bytes := lab.target.granularity_bytes:  # for half of a tensor, in bfloat16
             offloads = what_is_offloaded(stream)
             if offloads != ["activations"]:
@@ -66,8 +63,7 @@ def usual_checkpointing(lab):
     """Says how to train where a test is not about that: the first way that the target allows."""
 
     def choose():
-        ways = ("no-checkpointing", "checkpointed-blocks", "reentrant", "checkpointed-whole")
-        way = (lab.welcome(ways) or ways)[0]
+        way = (lab.welcome(CHECKPOINTING) or CHECKPOINTING)[0]
         lab.require_welcome("training", way)
         return way
 

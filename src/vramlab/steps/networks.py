@@ -62,9 +62,8 @@ class Block(nn.Module):  # type: ignore[misc]
         if "other-layers" in self.shapes:
             x = self.convolution(self.norm(x).view(len(x), 4, 4, -1)).flatten(1)
         if "statistics" in self.shapes:
-            x = self.batch_norm(
-                x.tanh()
-            )  # or a bias before it would get only rounding as its gradient
+            # Without the tanh, a bias before the norm would get only rounding as its gradient.
+            x = self.batch_norm(x.tanh())
         return x * self.gain + self.shift if "buffers" in self.shapes else x
 
 

@@ -9,6 +9,7 @@ import torch
 
 from vramlab.sizes import MiB
 from vramlab.steps.networks import Probe
+from vramlab.targets.adapters.pytorch.allocator import empty_both_caches
 
 
 def idle_cache_bytes(device: int) -> int:
@@ -30,8 +31,7 @@ def empty_torch_caches() -> None:
     gc.collect()  # hooks and their modules refer to each other
     if torch.cuda.is_initialized():
         torch._C._cuda_clearCublasWorkspaces()
-        torch.cuda.empty_cache()
-        torch._C._host_emptyCache()
+        empty_both_caches()
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ import torch
 from vramlab.steps.claims import StepResult
 from vramlab.steps.networks import Network, Probe, loss_of, order_of_pass
 from vramlab.steps.torch_memory import allocated_bytes, outlast_backward
+from vramlab.targets.adapters.pytorch.allocator import computing_on
 
 # With a large epsilon, rounding in a small gradient does not become a whole step.
 make_optimizer = functools.partial(torch.optim.AdamW, lr=0.01, eps=0.001)
@@ -100,12 +101,8 @@ class Trainee(StepResult):
 
     def do(self, action: str, *arguments: Any) -> None:
         """One of the methods below, on the model's stream. The twin will do what succeeded."""
-        current = torch.cuda.current_device()
-        with torch.cuda.stream(self.stream):
-            torch.cuda.set_device(current)  # choosing the stream changed it
+        with computing_on(self.stream):
             getattr(self, action)(*arguments)
-            left = torch.cuda.current_device()
-        torch.cuda.set_device(left)
         self.history.append((action, *arguments))
 
     def forward(self, number: int, trains: bool, checkpointing: str) -> None:

@@ -1,6 +1,8 @@
 """PyTorch's allocators, through its public API alone, so a ROCm build is served as it is."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,6 +14,23 @@ def torch_stream(stream: int, device: int) -> Any:
     if stream == 0:
         return torch.cuda.default_stream(device)
     return torch.cuda.ExternalStream(stream, device=device)
+
+
+@contextlib.contextmanager
+def computing_on(stream: Any) -> Iterator[None]:
+    """Choose a stream, and leave the current device to the work inside."""
+    current = torch.cuda.current_device()
+    with torch.cuda.stream(stream):
+        torch.cuda.set_device(current)  # choosing the stream changed it
+        yield
+        left = torch.cuda.current_device()
+    torch.cuda.set_device(left)
+
+
+def empty_both_caches() -> None:
+    torch.cuda.empty_cache()
+    if hasattr(torch._C, "_host_emptyCache"):  # the only call that empties the pinned cache
+        torch._C._host_emptyCache()
 
 
 class Tensors:

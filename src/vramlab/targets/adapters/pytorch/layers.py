@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from vramlab.targets.adapters.pytorch.allocator import torch_stream
+from vramlab.targets.adapters.pytorch.allocator import computing_on, empty_both_caches, torch_stream
 from vramlab.targets.protocols import Setup
 
 Visit = Callable[[int, int], None]
@@ -39,15 +39,11 @@ class TorchModel:
         self._stack, self._device, self._remove = stack, device, remove
 
     def run(self, stream: int, visit: Visit) -> None:
-        current = torch.cuda.current_device()
         try:
-            with torch.no_grad(), torch.cuda.stream(torch_stream(stream, self._device)):
-                torch.cuda.set_device(current)  # choosing the stream changed it
+            with torch.no_grad(), computing_on(torch_stream(stream, self._device)):
                 self._stack(visit)
-                left = torch.cuda.current_device()
         except torch.OutOfMemoryError as error:
             raise MemoryError(str(error)) from None
-        torch.cuda.set_device(left)
 
     def unload(self) -> None:
         self._remove()
@@ -62,6 +58,4 @@ class TorchOffloader:
         torch.cuda.init()
 
     def trim(self) -> None:
-        torch.cuda.empty_cache()
-        if hasattr(torch._C, "_host_emptyCache"):  # the only call that empties the pinned cache
-            torch._C._host_emptyCache()
+        empty_both_caches()
