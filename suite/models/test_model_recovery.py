@@ -14,6 +14,7 @@ def test_an_oom_in_backward_leaves_the_model_usable(
     checkpointing = usual_checkpointing()
     trainee = offload(blocks=6, **{"width": 640, "rows": 4} if early else {})
     train(trainee)
+    lab.settle()  # as before the second reading, or a real card's workspaces would hide a rise
     before = lab.in_tensors(0)
     ways = [checkpointing, *lab.welcome(["checkpointed-blocks"]), checkpointing]
     for at_block, way in zip((draws.randint(3, 4), draws.randint(1, 2)), ways, strict=False):
