@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import dry, endurance, records, runner, speed, traces
+from benchmarks import cached, dry, endurance, offloading, records, runner, traces, training
 from benchmarks.measuring import BenchmarkError
 from vramlab.errors import CommandError, unknown_word
 
-VERDICTS = {True: "met", False: "**not met**", None: ""}
+VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 
 def rows(folder):
@@ -17,10 +17,10 @@ def rows(folder):
         "smallest-card": replays.smallest_card,
         "peak-reserved": replays.peak_reserved,
         "repeated-step": replays.repeated_step,
-        "cached-pair": speed.cached_pair,
-        "offloaded-step": speed.offloaded_step,
-        "pinned-bytes": speed.pinned_bytes,
-        "virtual-step": speed.virtual_step,
+        "cached-pair": cached.cached_pair,
+        "offloaded-step": offloading.offloaded_step,
+        "pinned-bytes": offloading.pinned_bytes,
+        "virtual-step": training.virtual_step,
         "real-cards": records.real_cards,
         "dry-step": dry.dry_step,
         "runner": runner.trivial_cases,
@@ -29,8 +29,8 @@ def rows(folder):
 
 
 def print_table(lines):
-    cells = [("Case", "vramlab", "Peer", "Target")]
-    cells += [(line.case, line.ours, line.peer, VERDICTS[line.met]) for line in lines]
+    cells = [("Case", "vramlab", "Peer", "Goal", "Verdict")]
+    cells += [(line.case, line.ours, line.peer, line.goal, VERDICTS[line.met]) for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     for row in cells:
@@ -64,7 +64,7 @@ def main():
             continue
         print_table(lines)
         judged = [line.met for line in lines if line.met is not None]
-        verdicts[name] = f"{'met' if all(judged) else 'not met'} ({sum(judged)} of {len(judged)})"
+        verdicts[name] = f"{VERDICTS[all(judged)]}, with {sum(judged)} of {len(judged)} goals met"
     print("\n## Summary, on virtual GPUs\n")
     for name, verdict in verdicts.items():
         print(f"- {name}: {verdict}")

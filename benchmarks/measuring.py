@@ -16,8 +16,9 @@ class Line(NamedTuple):
     case: str
     ours: str
     peer: str
-    met: bool | None
-    """None for a line that is shown for comparison, and has no target."""
+    met: bool | None = None
+    """None for a line that is shown for comparison, and has no goal."""
+    goal: str = ""
 
 
 class BenchmarkError(Exception):
