@@ -4,6 +4,7 @@ import importlib
 import io
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -11,7 +12,20 @@ from vramlab.cli import commands
 from vramlab.errors import CommandError
 
 
-def _overview() -> None:
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"vramlab {version('vramlab')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version, and exit."
+)
+
+
+def _overview(_version: Annotated[bool, _VERSION] = False) -> None:
     """Test GPU allocators and offloaders on CUDA and ROCm, with or without a GPU."""
 
 

@@ -1,6 +1,7 @@
 """Calling a vendor's library by the table's function names, and raising on failure."""
 
 import ctypes
+from collections import defaultdict
 from typing import Any
 
 from vramlab.gpu.errors import ERROR_CLASSES, NOT_READY, NOT_SUPPORTED, DriverError
@@ -12,14 +13,15 @@ _RESULT_TYPES = {
     if row.parameters
 }
 _SIZED = {name for name, row in FUNCTIONS.items() if row.parameters[1:2] == ["size"]}
+_MOST_BYTES = 2**64 - 1
 
 
 class Calls:
     def __init__(self, vendor: str, library: ctypes.CDLL) -> None:
         self._vendor = vendor
-        self._functions: dict[str, Any] = {}
+        # An older driver lacks the newer calls. That matters only to those who make them.
+        self._functions: dict[str, Any] = defaultdict(lambda: lambda *_: NOT_SUPPORTED)
         for name, row in FUNCTIONS.items():
-            # An older driver lacks the newer calls. That matters only to those who make them.
             if (symbol := symbol_of(name, vendor)) and hasattr(library, symbol):
                 self._functions[name] = library[symbol]
                 self._functions[name].argtypes = [
@@ -29,19 +31,20 @@ class Calls:
 
     def status(self, name: str, *args: Any) -> int:
         """Make the call and return its status code, leaving any last error in place."""
-        function = self._functions.get(name)
-        return NOT_SUPPORTED if function is None else function(*args)
+        code: int = self._functions[name](*args)
+        return code
 
     def check(self, name: str, *args: Any) -> None:
-        if code := self.status(name, *args):
+        if code := self._functions[name](*args):
             raise self.error(name, code)
 
     def get(self, name: str, *args: Any) -> int:
         """Make a call whose first argument receives the result."""
-        if name in _SIZED:
+        if name in _SIZED and not 0 <= args[0] <= _MOST_BYTES:
             args = (_fitting(args[0]), *args[1:])
         result = _RESULT_TYPES[name]()
-        self.check(name, ctypes.byref(result), *args)
+        if code := self._functions[name](ctypes.byref(result), *args):
+            raise self.error(name, code)
         return result.value or 0
 
     def is_done(self, name: str, handle: int) -> bool:
@@ -64,4 +67,4 @@ def _fitting(size_bytes: int) -> int:
     """ctypes would wrap a size outside size_t around, and allocate something else."""
     if size_bytes < 0:
         raise ValueError(f"a size cannot be negative, and {size_bytes} is")
-    return min(size_bytes, 2**64 - 1)
+    return _MOST_BYTES

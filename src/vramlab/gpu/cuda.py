@@ -4,9 +4,9 @@ import ctypes
 import functools
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from vramlab.gpu.driver import Driver
+from vramlab.gpu.driver import NO_SWITCH, Driver
 from vramlab.gpu.loaded import already_loaded
 
 _RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "cudart64_13.dll", "cudart64_12.dll")
@@ -31,9 +31,12 @@ class CudaDriver(Driver):
     def set_device(self, device: int) -> None:
         self.calls.check("set_context", self.context(device))
 
-    @contextmanager
-    def using(self, device: int) -> Iterator[None]:
+    def using(self, device: int) -> AbstractContextManager[None]:
         previous = self.calls.get("get_context")
+        return NO_SWITCH if previous == self.context(device) else self._switch(device, previous)
+
+    @contextmanager
+    def _switch(self, device: int, previous: int) -> Iterator[None]:
         self.set_device(device)
         try:
             yield

@@ -7,13 +7,15 @@ of the current device, and calls that take no device act on the current one.
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from ctypes import byref, c_size_t, c_uint64
 from typing import ClassVar, NamedTuple
 
 from vramlab.gpu import abi
 from vramlab.gpu.calls import Calls
 from vramlab.gpu.errors import InvalidValue
+
+NO_SWITCH = nullcontext()
 
 
 class DeviceInfo(NamedTuple):
@@ -52,7 +54,10 @@ class Driver(ABC):
 
     @abstractmethod
     def using(self, device: int) -> AbstractContextManager[None]:
-        """Make `device` current for a `with` block, then put back whatever was current."""
+        """Make `device` current for a `with` block, then put back whatever was current.
+
+        Mostly it is current already. Then nothing is put back, so the block must not change it.
+        """
 
     @abstractmethod
     def take_pending_error(self) -> int:

@@ -1,11 +1,11 @@
 """HIP's runtime API, in which every thread has a current device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_size_t
 
 from vramlab.gpu import abi
-from vramlab.gpu.driver import Driver
+from vramlab.gpu.driver import NO_SWITCH, Driver
 
 
 def spell_version(number: int) -> str:
@@ -27,9 +27,12 @@ class HipDriver(Driver):
     def set_device(self, device: int) -> None:
         self.calls.check("set_device", device)
 
+    def using(self, device: int) -> AbstractContextManager[None]:
+        previous = self.calls.get("get_device")
+        return NO_SWITCH if previous == device else self._switch(device, previous)
+
     @contextmanager
-    def using(self, device: int) -> Iterator[None]:
-        previous = self.current_device()
+    def _switch(self, device: int, previous: int) -> Iterator[None]:
         self.set_device(device)
         try:
             yield

@@ -1,6 +1,7 @@
 """How much of the host's memory is left, and how much of that may be pinned."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ PIN_BUDGET_VARIABLE = "VRAMLAB_PIN_BUDGET"
 # By cgroup version: where it is mounted, its limits, its usage, and the cache that it can drop.
 _V1 = ("memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file")
 _V2 = ("", ("memory.max", "memory.high"), "memory.current", "inactive_file")
+_V1_UNLIMITED_BYTES = 2**62
 
 
 def available_bytes() -> int:
@@ -38,8 +40,19 @@ def pin_budget_bytes() -> int:
 
 def _cgroup_rooms_bytes() -> Iterator[int]:
     """What each limit above this process has left."""
-    root = Path(os.environ.get("_VRAMLAB_CGROUP_ROOT", "/"))  # for vramlab's own tests
-    memberships = root / "proc/self/cgroup"
+    root = os.environ.get("_VRAMLAB_CGROUP_ROOT", "/")  # for vramlab's own tests
+    for limit, usage, cache in _cgroup_limits(root):
+        with contextlib.suppress(OSError, ValueError):  # gone, or "max"
+            if (limit_bytes := int(limit.read_text())) < _V1_UNLIMITED_BYTES:
+                lines = limit.with_name("memory.stat").read_text().splitlines()
+                cache_bytes = int(dict(map(str.split, lines)).get(cache, 0))
+                yield max(0, limit_bytes - int(limit.with_name(usage).read_text()) + cache_bytes)
+
+
+@functools.cache
+def _cgroup_limits(root: str) -> list[tuple[Path, str, str]]:
+    """Each file that may hold a limit, with the names of its usage and its cache."""
+    memberships, found = Path(root, "proc/self/cgroup"), []
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -47,11 +60,6 @@ def _cgroup_rooms_bytes() -> Iterator[int]:
         mount, limits, usage, cache = _V1 if controllers else _V2
         own = Path(group.lstrip("/"))
         # A container may see only its own group, at the top, under the host's name for it.
-        for folder in (root / "sys/fs/cgroup" / mount / each for each in (own, *own.parents)):
-            for limit in limits:
-                with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                    room_bytes = int((folder / limit).read_text())
-                    room_bytes -= int((folder / usage).read_text())
-                    lines = (folder / "memory.stat").read_text().splitlines()
-                    figures = dict(map(str.split, lines))
-                    yield max(0, room_bytes + int(figures.get(cache, 0)))
+        for folder in (Path(root, "sys/fs/cgroup", mount, each) for each in (own, *own.parents)):
+            found += [(folder / name, usage, cache) for name in limits]
+    return [entry for entry in found if os.access(entry[0], os.R_OK)]

@@ -197,12 +197,6 @@ class AllocatorLab(Lab, AllocatorSteps):
             return Ballast(device)  # the rest of the room is in the target's arena
         return super().leave_free(device, room_bytes)
 
-    def free(self, held: Block | Batch) -> None:
-        for block, address in blocks_of(held):
-            self._holders.remove(block, address)
-            super().free(block)
-            self.gates.renew_patience()
-
     def free_under_injection(self, block: Block) -> Reading:
         refused = super().free_under_injection(block)
         for each, address in () if refused.value else blocks_of(block):
@@ -220,13 +214,19 @@ class AllocatorLab(Lab, AllocatorSteps):
             raise Violation(GIVEN_TWICE_RULE, "fresh memory", self._holders.clash)
 
     def _new_block(self, size_bytes: int, stream: Stream) -> Block:
-        self.require_no_overfill(stream.device, size_bytes)
-        block = super()._new_block(size_bytes, stream)
+        if not self._may_overfill:
+            self.require_no_overfill(stream.device, size_bytes)
+        block = AllocatorSteps._new_block(self, size_bytes, stream)
         self.gates.renew_patience()
         if size_bytes and block.address is not None:
             self._holders.add(block, block.address)
             self.on_new_block(block)
         return block
+
+    def _free_block(self, block: Block, address: int) -> None:
+        self._holders.remove(block, address)
+        AllocatorSteps._free_block(self, block, address)
+        self.gates.renew_patience()
 
     def _drain(self) -> None:
         for graph in self._graphs:

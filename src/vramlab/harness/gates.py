@@ -14,7 +14,7 @@ from ctypes import byref, c_int, c_long, c_void_p
 
 from vramlab.gpu import Driver, abi
 from vramlab.steps.witness import Gates
-from vramlab.virtual.control import Control
+from vramlab.virtual.control import shared_control
 
 PATIENCE_S = 0.04
 _SIGEV_THREAD = 2
@@ -26,7 +26,7 @@ class ExactGates(Gates):
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self._control = Control()
+        self._control = shared_control()
         self._any_shut = False
 
     def hold_back(self, stream: int) -> None:

@@ -25,7 +25,7 @@ from vramlab.sizes import GiB, format_size
 from vramlab.steps.claims import Claim, Reading
 from vramlab.steps.common import DRIVER_SLACK_BYTES, Ballast, Steps, Stream
 from vramlab.steps.declaration import DECLARATIONS, Trait, step
-from vramlab.virtual.control import Control
+from vramlab.virtual.control import shared_control
 
 __tracebackhide__ = True
 RACE_RULE = "all use of memory is ordered"
@@ -50,6 +50,12 @@ class Conditions:
     may_fill: bool = True  # whether ballast is allowed, in a test that has not asked for it
     mismatch: bool = False  # whether the cell's current device is `other`
     race_patience_s: float | None = None  # of a target's wait, in a test that is about a race
+
+
+@functools.cache  # a flag takes longer to test than many a step to take
+def _traits_of(step_name: str) -> list[bool]:
+    traits = DECLARATIONS[step_name].traits
+    return [trait in traits for trait in (Trait.EXACT, Trait.USES_DEVICE, Trait.NEVER_WAITS)]
 
 
 class Lab(StepLog, Steps):
@@ -87,7 +93,7 @@ class Lab(StepLog, Steps):
         self.used_devices = []
         self._stream_numbers: dict[int, Iterator[int]] = defaultdict(itertools.count)
         if conditions.exact:
-            self.control = Control()
+            self.control = shared_control()
 
     # Not steps: these decide which steps a test takes
 
@@ -247,13 +253,13 @@ class Lab(StepLog, Steps):
         return sum(ledger.device_bytes) + ledger.pinned_bytes > (DRIVER_SLACK_BYTES if trims else 0)
 
     def _take(self, name: str, action: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        traits = DECLARATIONS[name].traits
-        if Trait.EXACT in traits and not self.conditions.exact:
+        is_exact, uses_device, never_waits = _traits_of(name)
+        if is_exact and not self.conditions.exact:
             raise Unsupported("needs the virtual driver's ledger or injected failures")
-        if Trait.USES_DEVICE in traits and arguments.get("device", 0) not in self.used_devices:
+        if uses_device and arguments.get("device", 0) not in self.used_devices:
             bisect.insort(self.used_devices, arguments.get("device", 0))
         if self._race_gates:
-            with self._race_gates.during_step(may_wait=Trait.NEVER_WAITS not in traits):
+            with self._race_gates.during_step(may_wait=not never_waits):
                 return super()._take(name, action, arguments)
         result = super()._take(name, action, arguments)
         self.gates.renew_patience()

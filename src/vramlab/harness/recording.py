@@ -118,10 +118,12 @@ def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def recorded(self: StepLog, /, *args: Any, **kwargs: Any) -> Any:
-        if self._place.in_step:
+        place = self._place
+        if place.in_step:
             return method(self, *args, **kwargs)
-        record, executor = self._place.record, self._place.executor
-        given = dict(zip(parameters[: len(args)], args, strict=True)) | kwargs
+        record, executor = place.record, place.executor
+        given = {parameters[number]: arg for number, arg in enumerate(args)}
+        given |= kwargs
         if record is not None:
             entry: Step = {"do": name, "args": {key: _encode(arg) for key, arg in given.items()}}
             record.append(entry)
@@ -174,9 +176,11 @@ def replay(
 
 
 def _encode(value: object) -> Any:
-    if isinstance(value, StepResult | Claim):
+    if type(value) is int:
+        return value
+    if isinstance(value, (StepResult, Claim)):
         return value.as_data()
-    return [_encode(item) for item in value] if isinstance(value, list | tuple) else value
+    return [_encode(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def _decode(data: Any, handles: MutableMapping[str, Any]) -> Any:

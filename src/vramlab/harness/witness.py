@@ -13,7 +13,7 @@ from vramlab.harness.gauge import Gauge
 from vramlab.outcomes import NotRun
 from vramlab.sizes import MiB
 from vramlab.steps.witness import Witness
-from vramlab.virtual.control import Control
+from vramlab.virtual.control import shared_control
 
 _DAMAGE_BYTES = 256 * MiB  # more than a driver's kernels and tables take as it goes
 _LEAST_CONTROL_S, _MOST_CONTROL_S = 1.0, 5.0
@@ -24,7 +24,7 @@ class ThoroughWitness(Witness):
     def __init__(self, driver: Driver, *, exclusive: bool | None, exact: bool = False) -> None:
         super().__init__(driver)
         self._exclusive = exclusive
-        self._control = Control() if exact else None
+        self._control = shared_control() if exact else None
         if exact:
             self._late_s = 0
         self.may_have_seen_neighbour = False

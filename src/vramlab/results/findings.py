@@ -23,11 +23,11 @@ def findings(cases: Iterable[Case], *outcomes: Outcome) -> list[list[Case]]:
     return [
         alike
         for outcome in outcomes
-        for alike in grouped(by_outcome.get(outcome, []), _cause).values()
+        for alike in grouped(by_outcome.get(outcome, []), cause_of).values()
     ]
 
 
-def _cause(case: Case) -> tuple[str, str, str]:
+def cause_of(case: Case) -> tuple[str, str, str]:
     if case.outcome == "known-failure" and case.known_failure:
         return case.target, case.known_failure.reason, ""
     return case.target, promise_of(case), failure_kind(case)

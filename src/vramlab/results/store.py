@@ -1,7 +1,6 @@
 """A run on disk: a journal while it lasts, then results.json and junit.xml.
 
 The journal's first line is the run without cases, and each later line is one thing that happened.
-The writer and the reader apply those lines with the same function, so they cannot disagree.
 """
 
 import contextlib
@@ -144,11 +143,11 @@ def write_results(run: Run, folder: Path) -> None:
     write_whole(folder / JUNIT, junit_xml(run))
 
 
-def _as_json(run: Run, indent: int | None = None) -> str:
+def _as_json(stored: Run | Case, indent: int | None = None) -> str:
     try:
-        return run.model_dump_json(indent=indent)
+        return stored.model_dump_json(indent=indent)
     except ValueError:  # UTF-8 cannot hold the surrogates of an undecodable path, but escapes can
-        return json.dumps(run.model_dump(), indent=indent)
+        return json.dumps(stored.model_dump(), indent=indent)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -235,7 +234,9 @@ class RunWriter:
         self._append(_as_json(run))
 
     def case(self, case: Case) -> None:
-        self._record({"case": case.model_dump(mode="json")})
+        with self._lock:
+            self.run.cases.append(case)
+            self._append(f'{{"case":{_as_json(case)}}}')
 
     def note(self, note: str) -> None:
         with self._lock:

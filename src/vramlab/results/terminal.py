@@ -38,7 +38,7 @@ _MESSAGE_LINES = 12
 _TRACEBACK_LINES = 14
 _FACTORY_TRACEBACK_LINES = 60
 _PLUMBING = re.compile(
-    r'File ".*([/\\](_?pytest|pluggy|execnet|xdist|vramlab.runner)[/\\]|<frozen )'
+    r'File ".*([/\\](_?pytest|pluggy|vramlab.runner)[/\\]|<frozen )'
     r"|^(Extension modules:|=+ test session|collecting )|::.*\]( [A-Z]+.*)? ?$"
 )
 
@@ -118,10 +118,8 @@ def _box(group: PlannedGroup, cases: list[Case]) -> Text:
 
 def _print_finding(console: Console, cases: list[Case], seed: int, program: str) -> None:
     first = cases[0]
-    word, style = _LOOKS[first.outcome]
-    heading = "KNOWN FAILURE" if first.outcome == "known-failure" else word
     console.print()
-    console.print(Text(heading, style) + printable(f" {first.target}: {first.test}"))
+    console.print(_heading(first))
     facts = [("rule", first.rule)]
     if "expected" in first.details and "observed" in first.details:
         facts += [("check", first.details.get("rule", ""))]
@@ -139,6 +137,24 @@ def _print_finding(console: Console, cases: list[Case], seed: int, program: str)
         ("seed", str(seed)),
         ("rerun", _with_program(first.rerun, program)),
     ]
+    _print_facts(console, facts)
+
+
+def print_fresh_failure(console: Console, case: Case, program: str | None) -> None:
+    """While the run goes on. With no `program`, as for a repeat, one line will do."""
+    console.print(_heading(case) + f" ({cell_label(case.cell)})")
+    if program:
+        message = _first_lines(case.message, _MESSAGE_LINES)
+        _print_facts(console, [("message", message), ("rerun", _with_program(case.rerun, program))])
+
+
+def _heading(case: Case) -> Text:
+    word, style = _LOOKS[case.outcome]
+    word = "KNOWN FAILURE" if case.outcome == "known-failure" else word
+    return Text(word, style) + printable(f" {case.target}: {case.test}")
+
+
+def _print_facts(console: Console, facts: list[tuple[str, str]]) -> None:
     for label, text in facts:
         if text:
             indented = printable(str(text)).strip("\n").replace("\n", "\n" + " " * 12)

@@ -91,9 +91,7 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(reporter)
         forks = can_fork() and runs_cases and not is_xdist_worker
         if forks:
-            config.pluginmanager.register(
-                Forks(assignment.worker, relays_reports=not reporter), "vramlab-forks"
-            )
+            config.pluginmanager.register(Forks(assignment, reporter), "vramlab-forks")
         if runs_cases and None in collector.kinds.values():
             find = functools.partial(_find_kinds, collector, reporter)
             collector.kinds = ask_a_fork(find) if forks else find()
@@ -168,13 +166,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    raised = call.excinfo
+    if raised and isinstance(raised.value, Unsupported | NotRun):
+        # As a skip, for which pytest spends no time on a traceback.
+        outcome = "unsupported" if isinstance(raised.value, Unsupported) else "not run"
+        skip = pytest.skip.Exception(f"{outcome}: {raised.value}", _use_item_location=True)
+        call.excinfo = pytest.ExceptionInfo.from_exception(skip.with_traceback(raised.tb))
     report = yield
-    error = call.excinfo.value if call.excinfo else None
-    if isinstance(error, Unsupported | NotRun):
-        outcome = "unsupported" if isinstance(error, Unsupported) else "not run"
-        report.outcome = "skipped"
-        report.longrepr = (str(item.path), (item.location[1] or 0) + 1, f"{outcome}: {error}")
-    elif report.failed and CASE in item.stash and item.get_closest_marker("exact"):
+    call.excinfo = raised
+    if report.failed and CASE in item.stash and item.get_closest_marker("exact"):
         # A target that mishandled an injected failure may stay broken, and fail later cases too.
         item.config.stash[_WORKER].retire()
     if report.failed:

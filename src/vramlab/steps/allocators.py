@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, SupportsInt
 
 from vramlab.outcomes import Violation
@@ -39,8 +40,9 @@ class Graph(StepResult):
 
 def blocks_of(held: Block | list[Block]) -> list[tuple[Block, int]]:
     """Each with its address. One that was refused has none, and steps on it do nothing."""
-    blocks = held if isinstance(held, list) else [held]
-    return [(block, block.address) for block in blocks if block.address is not None]
+    if isinstance(held, list):
+        return [(block, block.address) for block in held if block.address is not None]
+    return [] if held.address is None else [(held, held.address)]
 
 
 class AllocatorSteps(Steps):
@@ -109,8 +111,7 @@ class AllocatorSteps(Steps):
     def free(self, held: Block | Batch) -> None:
         for block, address in blocks_of(held):
             if block in self._live:
-                del self._live[block]
-                self.target.free(address)
+                self._free_block(block, address)
 
     @step(Trait.EXACT | Trait.GIVES_BACK)
     def free_under_injection(self, block: Block) -> Reading:
@@ -280,8 +281,8 @@ class AllocatorSteps(Steps):
 
     @step(Trait.OBSERVES | Trait.ALL_BLOCKS)
     def overlaps(self) -> Reading:
-        spans = [(block, start) for block, start in blocks_of(list(self._live)) if block.size_bytes]
-        spans.sort(key=lambda span: span[1])
+        spans = [span for span in blocks_of(list(self._live)) if span[0].size_bytes]
+        spans.sort(key=itemgetter(1))
         pairs = zip(spans, spans[1:])
         return count([f"{a} runs into {b}" for (a, x), (b, y) in pairs if x + a.size_bytes > y])
 
@@ -312,3 +313,7 @@ class AllocatorSteps(Steps):
         block = Block(size_bytes, stream, address)
         self._live[block] = None
         return block
+
+    def _free_block(self, block: Block, address: int) -> None:
+        del self._live[block]
+        self.target.free(address)

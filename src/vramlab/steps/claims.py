@@ -8,7 +8,6 @@ import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any, Literal
 
 from vramlab.sizes import format_size
@@ -37,6 +36,19 @@ class StepResult:
         return {"ref": self.name}
 
 
+def _deriving(symbol: str) -> Callable[["Reading", "Reading | int"], "Reading"]:
+    def derive(left: "Reading", right: "Reading | int") -> "Reading":
+        derived = Reading(OPERATORS[symbol](left.value, int(right)), left.unit, left.note)
+        derived._derivation = _expression(symbol, left, right)
+        return derived
+
+    return derive
+
+
+def _claiming(symbol: str) -> Callable[["Reading", "Reading | int"], "Claim"]:
+    return lambda reading, bound: Claim(symbol, reading, bound)
+
+
 class Reading(StepResult):
     def __init__(self, value: int, unit: Unit = "count", note: str = "") -> None:
         self.value = value
@@ -55,25 +67,12 @@ class Reading(StepResult):
             return format_size(value)
         return hex(value) if self.unit == "address" else str(value)
 
-    def _derive(self, symbol: str, other: "Reading | int") -> "Reading":
-        derived = Reading(OPERATORS[symbol](self.value, int(other)), self.unit, self.note)
-        derived._derivation = _expression(symbol, self, other)
-        return derived
-
-    def _claim(self, symbol: str, other: "Reading | int") -> "Claim":
-        return Claim(symbol, self, other)
-
-    __add__ = partialmethod(_derive, "+")
-    __sub__ = partialmethod(_derive, "-")
-    __mul__ = partialmethod(_derive, "*")
-    __mod__ = partialmethod(_derive, "%")
-    __eq__ = partialmethod(_claim, "==")  # type: ignore[assignment]
-    __ne__ = partialmethod(_claim, "!=")  # type: ignore[assignment]
-    __le__ = partialmethod(_claim, "<=")
-    __ge__ = partialmethod(_claim, ">=")
+    __add__, __sub__, __mul__, __mod__ = map(_deriving, ("+", "-", "*", "%"))
+    __eq__, __ne__ = map(_claiming, ("==", "!="))  # type: ignore[assignment]
+    __le__, __ge__ = map(_claiming, ("<=", ">="))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Claim:
     symbol: str
     reading: Reading

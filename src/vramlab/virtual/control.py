@@ -1,6 +1,7 @@
 """What only a virtual GPU can offer: exact books, race findings and injected failures."""
 
 import ctypes
+import functools
 import json
 import os
 from dataclasses import dataclass
@@ -112,3 +113,7 @@ class Control:
         data = ctypes.string_at(text)
         self._core.vramlab_free_report(text)
         return json.loads(data.decode(errors="replace"))  # a site may be cut inside a character
+
+
+shared_control = functools.cache(Control)
+"""For those that would otherwise make one for every case."""

@@ -26,6 +26,7 @@ def process_tree(
     environment: Mapping[str, str],
     output: IO[bytes],
     folder: str | None = None,
+    source: int = subprocess.DEVNULL,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run `command` out of Ctrl-C's reach. Nothing of it is alive once the block ends."""
     on_windows = sys.platform == "win32"
@@ -33,7 +34,7 @@ def process_tree(
         command,
         cwd=folder,
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=source,
         stdout=output,
         stderr=subprocess.STDOUT,
         start_new_session=not on_windows,
@@ -45,11 +46,11 @@ def process_tree(
         if sys.platform == "win32":
             ending.callback(WindowsJob(ctypes.WinDLL("kernel32"), process.pid).close)
         else:
-            ending.callback(_kill_group, process.pid)
+            ending.callback(kill_group, process.pid)
         yield process
 
 
-def _kill_group(group: int) -> None:
+def kill_group(group: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
 

@@ -18,9 +18,11 @@ from vramlab.results.store import RunWriter
 from vramlab.runner.execute import leases
 from vramlab.runner.execute.options import RunOptions
 from vramlab.runner.execute.processes import usable_cores
+from vramlab.runner.execute.starters import Starters
 from vramlab.runner.execute.supervisor import RunState, Supervisor
 from vramlab.runner.execute.worker_process import (
     check_pytest_arguments,
+    fresh_pytest,
     placed_worker,
     placement_environment,
     pytest_environment,
@@ -143,6 +145,7 @@ class _Scheduler:
         share_bytes = limits.pin_budget_bytes() // max(1, min(self._processes, cards))
         self._limits = limits.on_hardware(options.may_overfill, share_bytes)
         self._runnable = [placement for placement in plan.placements if not placement.refusal]
+        self._starters = Starters()
         self._leases = leases.CardLeases(
             state.stop, partial(state.writer.note, "waiting for GPUs that another run has leased")
         )
@@ -156,11 +159,13 @@ class _Scheduler:
     def run(self) -> None:
         # One group of each outside target goes first, since only a worker can find it mistyped.
         trials = {p.spec.name: p for p in self._runnable[::-1] if not p.spec.builtin}
-        ordered = sorted(self._runnable, key=lambda p: p is not trials.get(p.spec.name))
-        self._side_by_side([partial(self._run_group, placement) for placement in ordered])
+        longest_first = sorted(self._runnable, key=_likely_length, reverse=True)
+        ordered = sorted(longest_first, key=lambda p: p is not trials.get(p.spec.name))
+        with self._starters:
+            self._side_by_side([partial(self._run_group, placement) for placement in ordered])
         if refused := [p for p in self._state.plan.placements if p.refusal]:
-            listing = Supervisor(self._state, refused, self._worker, pytest_environment(os.environ))
-            self._side_by_side([listing.run])
+            start = partial(fresh_pytest, pytest_environment(os.environ))
+            self._side_by_side([Supervisor(self._state, refused, self._worker, start).run])
 
     def _side_by_side(self, tasks: list[Callable[[], None]]) -> None:
         def unless_stopped(task: Callable[[], None]) -> None:
@@ -184,9 +189,8 @@ class _Scheduler:
         cell, environment = placement.group.environment, placement_environment(placement)
         if placement.found is None:
             worker = placed_worker(self._worker, placement, [])
-            # Others' targets may need a fresh fork for each case, and xdist's workers cannot fork.
-            xdist_workers = self._xdist_workers() if placement.spec.builtin else 1
-            Supervisor(self._state, [placement], worker, environment, xdist_workers).run()
+            start = partial(self._starters.worker, environment)
+            Supervisor(self._state, [placement], worker, start, self._lanes()).run()
             return
         cards = discovery.candidates(placement.found, cell.devices)
         with self._leases.lease(cards, cell.devices) as devices:
@@ -194,11 +198,16 @@ class _Scheduler:
             # Asked again, because a neighbour may have arrived since the run began.
             leased = discovery.discover(cell.vendor, os.environ | mask)
             worker = placed_worker(self._worker, placement, leased.cards)
-            environment |= mask | self._limits
-            Supervisor(self._state, [placement], worker, environment, leased=leased).run()
+            fresh = partial(fresh_pytest, environment | mask | self._limits)
+            Supervisor(self._state, [placement], worker, fresh, leased=leased).run()
 
-    def _xdist_workers(self) -> int:
-        """xdist costs a process and a collection each, so it gets only the spare cores."""
+    def _lanes(self) -> int:
+        """Unasked, a quick run has one, so that which cases share a process is always the same."""
         if self._state.options.processes or self._worker.depth != "quick":
             return self._processes // len(self._runnable)
         return 1
+
+
+def _likely_length(placement: Placement) -> tuple[bool, int]:
+    """The long tests run on Linux alone."""
+    return placement.group.environment.platform == "linux", len(placement.cells)

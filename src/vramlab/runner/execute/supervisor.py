@@ -5,7 +5,7 @@ import difflib
 import os
 import threading
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from vramlab.runner.cases import case_id, names_test
 from vramlab.runner.execute import confirmation
 from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.options import RunOptions, rerun_command
-from vramlab.runner.execute.worker_process import Death, WorkerProcess, pytest_command
+from vramlab.runner.execute.worker_process import Death, Start, WorkerProcess, pytest_arguments
 from vramlab.runner.plan.known_failures import KnownFailures
 from vramlab.runner.plan.planning import Placement, RunPlan
 from vramlab.runner.worker.assignment import Assignment, Event, Worker
@@ -52,15 +52,15 @@ class Supervisor:
         state: RunState,
         placements: list[Placement],
         worker: Worker,
-        environment: Mapping[str, str],
-        xdist_workers: int = 1,
+        start: Start,
+        lanes: int = 1,
         leased: Gpus | None = None,
     ) -> None:
         self._state = state
         self._placements = {placement.group.id: placement for placement in placements}
         self._first = placements[0]
-        self._environment = environment
-        self._xdist_workers = xdist_workers
+        self._start = start
+        self._lanes = lanes
         self._leased = leased
         self._assignment = self._first_assignment(worker)
         self._log = log_path(state.writer.folder, self._first.group.id)
@@ -114,9 +114,8 @@ class Supervisor:
         if self._pending is not None:
             together = [i for i, case in self._pending.items() if not case["alone"]]
             cases = together or [*self._pending][:1]
-        workers = 1 if cases and self._cases[cases[0]]["alone"] else self._xdist_workers
         try:
-            self._on_deaths(self._run_process(cases, self._on_event, workers))
+            self._on_deaths(self._run_process(cases, self._on_event, self._lanes))
             self._confirm_suspects()
         finally:
             for identifier, result in self._suspects.items():
@@ -126,23 +125,20 @@ class Supervisor:
             raise StoppedError
 
     def _run_process(
-        self, case_ids: Sequence[str] | None, on_event: Callable[[Event], None], workers: int
+        self, case_ids: Sequence[str] | None, on_event: Callable[[Event], None], lanes: int
     ) -> list[Death]:
-        options, assignment = self._state.options, self._assignment
-        suite, environment = options.suite.resolve(), dict(self._environment)
+        options = self._state.options
+        assignment = dataclasses.replace(self._assignment, lanes=lanes)
+        suite = options.suite.resolve()
         paths = [suite]
         if case_ids is not None:
             assignment = dataclasses.replace(assignment, case_ids=list(case_ids))
             files = (self._cases[each]["test"].partition("::")[0] for each in case_ids)
             paths = [suite / file for file in dict.fromkeys(files)]
-        command = [*pytest_command(suite), *map(str, paths)]
-        command += [f"--ignore={suite / path}" for path in self._uncollectable]
-        if workers > 1:
-            command += ["-pxdist.plugin", "-pvramlab.runner.worker.xdist_exits", f"-n{workers}"]
-            command += ["--max-worker-restart=0"]
-            environment["PYTHONSAFEPATH"] = "1"  # -P, for the processes that xdist starts
+        arguments = [*pytest_arguments(suite), *map(str, paths)]
+        arguments += [f"--ignore={suite / path}" for path in self._uncollectable]
         self._process = WorkerProcess(self._log, self._state.stop, on_event)
-        return self._process.run(assignment, [*command, *options.for_pytest()], environment)
+        return self._process.run(assignment, [*arguments, *options.for_pytest()], self._start)
 
     def _confirm_suspects(self) -> None:
         verdicts = confirmation.confirm(dict(self._suspects), self._order, self._run_again)
@@ -179,6 +175,8 @@ class Supervisor:
         elif kind == "halt":
             self._state.writer.note(f"pytest ended the run: {event['reason']}")
             self._is_halting = True
+            if self._lanes > 1:  # the others would go on
+                self._process.dismiss()
 
     def _on_result(self, identifier: str, result: Event) -> None:
         self._set_up_deaths = 0
@@ -206,7 +204,7 @@ class Supervisor:
                 self._finish(case["id"], outcome=refusal[0], message=refusal[1])
 
     def _on_deaths(self, deaths: list[Death]) -> None:
-        """xdist's workers share one exit status, so it tells against the likeliest of them."""
+        """Lanes share one exit status, so it tells against the likeliest of them."""
         at_work = [death for death in deaths if death.stage["stage"] not in ("idle", "shut-down")]
         for death in at_work or sorted(deaths, key=lambda death: len(death.traceback))[-1:]:
             self._on_death(death)

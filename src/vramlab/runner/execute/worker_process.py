@@ -10,13 +10,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from vramlab.errors import UsageError
 from vramlab.results.model import Card
 from vramlab.runner.execute.leases import StoppedError
 from vramlab.runner.execute.processes import describe_status, process_tree
+from vramlab.runner.execute.starters import ForkedWorker
 from vramlab.runner.plan.discovery import exclusive, target_environment
 from vramlab.runner.plan.inherited import distorting
 from vramlab.runner.plan.planning import Placement, has_company
@@ -28,12 +31,18 @@ from vramlab.runner.worker.assignment import (
     Worker,
 )
 
+# -P: a file in the user's folder must not stand in for one of Python's modules.
+_PYTEST = (sys.executable, "-P", "-m", "pytest")
 _POLL_S = 0.05
 # A worker ends itself at its time limit. The runner steps in if even that does not happen.
 _GRACE_S = 10.0
 _LOG_TAIL_BYTES = 4_000
 _PYTEST_USAGE_ERROR = 4
 _PYTEST_NO_TESTS = 5
+
+Process = subprocess.Popen[bytes] | ForkedWorker
+Start = Callable[[Sequence[str], IO[bytes]], AbstractContextManager[Process]]
+"""Runs pytest with these arguments, and its output in this log."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +83,21 @@ def placed_worker(worker: Worker, placement: Placement, cards: Sequence[Card]) -
     return replace(worker, virtual=placement.virtual, exact=bool(machine), exclusive=is_alone)
 
 
-def pytest_command(suite: Path) -> list[str]:
+def pytest_arguments(suite: Path) -> list[str]:
     settings = Path(__file__).with_name("worker.ini")
     # From the parent, test modules are named suite.*, and cannot shadow a user's own.
     roots = (f"--rootdir={suite.parent}", f"--confcutdir={suite}")
-    # -P: a file in the user's folder must not stand in for one of Python's modules.
-    return [sys.executable, "-P", "-m", "pytest", "-c", str(settings), *roots]
+    return ["-c", str(settings), *roots]
+
+
+def pytest_command(suite: Path) -> list[str]:
+    return [*_PYTEST, *pytest_arguments(suite)]
+
+
+def fresh_pytest(
+    environment: Mapping[str, str], arguments: Sequence[str], log: IO[bytes]
+) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    return process_tree([*_PYTEST, *arguments], environment, log)
 
 
 def check_pytest_arguments(arguments: Sequence[str]) -> None:
@@ -107,7 +125,7 @@ class WorkerProcess:
         self._log = log
         self._stop = stop
         self._on_event = on_event
-        # By process, because under xdist there are several: its last stage and when that began.
+        # By lane: its last stage and when that began.
         self._stages: dict[str, tuple[Event, float]] = {}
         self._is_dismissed = False
 
@@ -115,9 +133,7 @@ class WorkerProcess:
         """Nothing more is wanted of the process, and how it ends is held against nobody."""
         self._is_dismissed = True
 
-    def run(
-        self, assignment: Assignment, command: Sequence[str], environment: Mapping[str, str]
-    ) -> list[Death]:
+    def run(self, assignment: Assignment, arguments: Sequence[str], start: Start) -> list[Death]:
         with (
             tempfile.TemporaryDirectory(prefix="vramlab-", ignore_cleanup_errors=True) as folder,
             self._log.open("ab", buffering=0) as log,
@@ -127,8 +143,7 @@ class WorkerProcess:
             # A worker announces its own start-up before it touches the target.
             launch = {"stage": "launch", "limit_s": assignment.start_up_limit_s}
             started_s, log_start = time.monotonic(), log.tell()
-            arguments = [*command, f"--vramlab-assignment={assignment_file}"]
-            with process_tree(arguments, environment, log) as process:
+            with start([*arguments, f"--vramlab-assignment={assignment_file}"], log) as process:
                 status = self._follow(process, events, assignment.start_up_limit_s)
             self._read(events)
             if self._stop.is_set():
@@ -147,9 +162,7 @@ class WorkerProcess:
                 if stage["stage"] != "shut-down" or status not in (0, stage.get("status", 0))
             ]
 
-    def _follow(
-        self, process: subprocess.Popen[bytes], events: EventReader, start_up_limit_s: float
-    ) -> int | None:
+    def _follow(self, process: Process, events: EventReader, start_up_limit_s: float) -> int | None:
         """The exit status, or None if the process has to be killed."""
         heard_s = time.monotonic()
         while not (self._stop.is_set() or self._is_dismissed):

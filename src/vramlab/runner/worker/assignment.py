@@ -1,7 +1,7 @@
 """What the runner tells a worker process, and how the worker answers.
 
-The answer is a file of JSON lines per process. A file outlives a crash, needs no reader to keep
-up with it, and works the same under xdist and on Windows.
+The answer is a file of JSON lines per lane. A file outlives a crash, needs no reader to keep
+up with it, and works the same on Windows.
 """
 
 import json
@@ -54,6 +54,17 @@ class Assignment:
     # None until the runner knows the cases: then the worker runs all that can share a process.
     case_ids: list[str] | None = None
     parent_pid: int | None = None
+    lanes: int = 1
+    """How many forks run cases side by side."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a starter needs to make a worker."""
+
+    arguments: list[str]
+    machine_variables: dict[str, str]
+    log: Path
 
 
 class EventWriter:

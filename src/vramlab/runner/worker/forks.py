@@ -2,7 +2,7 @@
 
 A fork serves until a case retires it. The next is as fresh as a new process, and needs neither
 pytest's start nor a collection. If a fork dies, its parent dies in the same way, so that from
-outside they are one process.
+outside they are one process. With cores to spare, several lanes of such forks run side by side.
 """
 
 import atexit
@@ -21,8 +21,9 @@ from typing import Any, NoReturn, TypeVar
 import pytest
 
 from vramlab import gpu
-from vramlab.runner.worker.assignment import Worker
+from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.lifetime import die_with_parent
+from vramlab.runner.worker.reporting import Reporter
 
 _T = TypeVar("_T")
 
@@ -45,11 +46,12 @@ def ask_a_fork(question: Callable[[], _T]) -> _T:
 
 
 class Forks:
-    """A pytest plugin. With `relays_reports`, the parent speaks for all of its forks."""
+    """A pytest plugin. With no `reporter`, the parent speaks for all of its forks."""
 
-    def __init__(self, worker: Worker, *, relays_reports: bool) -> None:
-        self._worker = worker
-        self._relays_reports = relays_reports
+    def __init__(self, assignment: Assignment, reporter: Reporter | None) -> None:
+        self._worker, self._lanes = assignment.worker, assignment.lanes
+        self._reporter = reporter
+        self._relays_reports = reporter is None
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         option = session.config.option
@@ -58,6 +60,8 @@ class Forks:
             return None
         pending = list(session.items)
         gc.freeze()  # or each fork would copy every page, and collect all that it inherits
+        if self._reporter and (lanes := min(self._lanes, len(pending))) > 1:
+            pending = pending[_enter_a_lane(lanes, self._reporter) :: lanes]
         while pending:
             fork = _Fork()
             if fork.is_child:
@@ -85,6 +89,21 @@ class Forks:
                 del pending[0]
             else:
                 yield kind, content
+
+
+def _enter_a_lane(count: int, reporter: Reporter) -> int:
+    """Returns in each of `count` forks, with its number. The caller ends as the worst did."""
+    lanes = []
+    for number in range(count):
+        lanes.append(lane := _Fork())
+        if lane.is_child:
+            if number:
+                reporter.begin_lane()
+            return number
+    for lane in lanes:
+        list(lane.messages())
+    worst: _Fork = max(lanes, key=lambda lane: abs(lane.status))
+    return worst.end_alike()
 
 
 def _relay(item: pytest.Item, data: dict[str, Any]) -> None:

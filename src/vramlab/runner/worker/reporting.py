@@ -29,11 +29,20 @@ class Reporter:
     def __init__(self, collector: Collector, folder: Path) -> None:
         self._collector = collector
         self._assignment = collector.assignment
-        self._events = EventWriter(folder)
+        self._folder = folder
         self._result: dict[str, Any] = {}
         self._has_run_body = False
-        faulthandler.enable(self._events.crash_dump_file)
+        self._open_files()
         self.watch_start_up()
+
+    def _open_files(self) -> None:
+        self._events = EventWriter(self._folder)
+        faulthandler.enable(self._events.crash_dump_file)
+
+    def begin_lane(self) -> None:
+        """In a fork that will run beside others, and so must not write where they do."""
+        self._open_files()
+        self._enter("idle", self._assignment.start_up_limit_s)
 
     def watch_start_up(self) -> None:
         self._enter("start-up", self._assignment.start_up_limit_s)
@@ -104,8 +113,6 @@ class Reporter:
         self._events.write(
             "result", id=case.id, duration_s=duration_s, details=details, **self._result
         )
-        # Under xdist this process may now wait for as long as the others work.
-        faulthandler.cancel_dump_traceback_later()
         if self._assignment.worker.retired:
             item.session.shouldstop = "the worker retired"
         return handled

@@ -22,7 +22,10 @@ class PlainDriver:
             return self._driver.allocate(size_bytes)
 
     def free(self, address: int) -> None:
-        with self._driver.using(self._driver.current_device() or 0):  # if there is no context
+        if self._driver.current_device() is not None:
+            self._driver.free(address)
+            return
+        with self._driver.using(0):
             self._driver.free(address)
 
     def close(self) -> None:

@@ -1,0 +1,64 @@
+"""`python -m vramlab.runner.worker.starter RUNNER_PID`: imports pytest once, for many groups.
+
+Its standard input is a connection to the runner. For each launch that arrives there, a fork becomes
+the worker, and the answers are that fork's process id and then its exit status.
+"""
+
+import gc
+import importlib
+import itertools
+import os
+import sys
+from multiprocessing.connection import Connection
+
+from vramlab.runner.worker.assignment import Launch
+from vramlab.runner.worker.lifetime import die_with_parent
+
+# By launch. The second is needed by a few cases only, so a run of one group does without.
+_IMPORTS = {0: "vramlab.runner.plugin", 1: "vramlab.harness.generated"}
+
+
+def serve(runner: Connection) -> Launch:
+    """Returns only in a fork."""
+    for number in itertools.count():
+        launch: Launch = runner.recv()
+        if number in _IMPORTS:
+            importlib.import_module(_IMPORTS[number])
+            gc.freeze()
+        if not (pid := os.fork()):
+            break
+        os.setpgid(pid, pid)  # before the runner hears of it, and may want to end it
+        runner.send(pid)
+        runner.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    return launch
+
+
+def become_worker(launch: Launch, starter_pid: int) -> None:
+    die_with_parent(None)
+    if os.getppid() != starter_pid:
+        os._exit(1)
+    os.setpgid(0, 0)
+    os.environ.update(launch.machine_variables)
+    log = os.open(launch.log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    sys.argv[1:] = launch.arguments
+
+
+def main() -> None:
+    die_with_parent(int(sys.argv[1]))
+    starter_pid = os.getpid()
+    gc.disable()  # imports leave next to no garbage
+    with Connection(os.dup(0)) as runner, open(os.devnull) as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+        launch = serve(runner)
+    become_worker(launch, starter_pid)
+    gc.enable()
+    import pytest
+
+    sys.exit(pytest.main())
+
+
+if __name__ == "__main__":
+    main()
