@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from vramlab.diagnose.explain.logs import read_message
 from vramlab.outcomes import Violation
 from vramlab.paths import shipped
 from vramlab.sizes import format_size
@@ -48,6 +47,8 @@ def test_the_native_allocator_fails_as_reported(lab, report):
         message = str(error)
     if message is None:
         raise Violation("the reported request is refused", "an OOM", "it was granted")
+    from vramlab.diagnose.explain.logs import read_message  # slow to import
+
     failure = read_message(message)
     for name in ("requested_bytes", "free_bytes", "allocated_bytes", "idle_bytes"):
         expected_bytes = getattr(figures, name)

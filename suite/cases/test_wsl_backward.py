@@ -21,7 +21,6 @@ from vramlab.outcomes import NotRun, Unsupported, Violation
 from vramlab.paths import shipped
 from vramlab.targets.adapters import comfyui, musubi_tuner
 from vramlab.virtual import launch, pytorch
-from vramlab.virtual.machines import load_machine
 
 WORKLOADS = shipped("fixtures") / "workloads"
 GRADIENT = 10 * 2 * 16 * 1.6  # blocks x rank x width x (x @ down)
@@ -42,6 +41,8 @@ def run_trainers(mechanism, trainers, *options, virtual):
         raise NotRun(OVERFILL_REASON)
     environment = os.environ
     if virtual:
+        from vramlab.virtual.machines import load_machine  # slow to import
+
         name = "wsl-short-of-memory" if mechanism == "pinned-limit" else "wsl-no-spill"
         machine = load_machine(WORKLOADS / f"{name}.yaml")
         environment = pytorch.environment(launch.environment(machine, platform="wsl"))

@@ -3,7 +3,6 @@
 import pytest
 
 from vramlab.outcomes import NotRun, Violation
-from vramlab.runner.plan import discovery
 from vramlab.sizes import MiB
 
 pytestmark = [pytest.mark.offering("bare-calls"), pytest.mark.only(platform="linux")]
@@ -36,6 +35,8 @@ def test_smi_sees_each_block_on_its_card(lab):
 @pytest.mark.only(devices=(2, 4, 8))
 def test_smi_follows_a_reversed_visibility_mask(new_lab, cell, monkeypatch, request):
     """A mask's order is the order of the devices (D; S), and SMI still finds each of them."""
+    from vramlab.runner.plan import discovery  # slow to import
+
     if len(request.session.items) > 1:
         raise NotRun("needs a process of its own, which vramlab run would give it")
     cards = [card.pci_address for card in discovery.discover(cell.vendor).cards]

@@ -24,7 +24,7 @@ WORST_FIRST: tuple[Outcome, ...] = (*UNEXPECTED, "known-failure", "passed", *SKI
 
 class _Stored(pydantic.BaseModel):
     # Fields that a later release added survive being read and written again.
-    model_config = pydantic.ConfigDict(extra="allow")
+    model_config = pydantic.ConfigDict(extra="allow", defer_build=True)
 
 
 class Explanation(_Stored):

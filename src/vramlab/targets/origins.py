@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from vramlab.targets.local_modules import follow_imports, in_current_folder, source_file
 from vramlab.targets.spec import TargetSpec, installed_version
@@ -66,6 +65,8 @@ _listed_providers = functools.cache(importlib.metadata.packages_distributions)
 
 @functools.cache
 def _editable_roots() -> list[tuple[str, Path]]:
+    from urllib.request import url2pathname  # slow to import
+
     roots = []
     for package in importlib.metadata.distributions():
         match json.loads(package.read_text("direct_url.json") or "{}"):

@@ -14,17 +14,22 @@ from multiprocessing.connection import Connection
 from vramlab.runner.worker.assignment import Launch
 from vramlab.runner.worker.lifetime import die_with_parent
 
-# By launch. The second is needed by a few cases only, so a run of one group does without.
-_IMPORTS = {0: "vramlab.runner.plugin", 1: "vramlab.harness.generated"}
+
+def import_for_many_groups() -> None:
+    """What only some cases need, and so a run of one group does without."""
+    from vramlab.targets.registry import builtins
+
+    builtins()
+    importlib.import_module("vramlab.harness.generated")
 
 
 def serve(runner: Connection) -> Launch:
     """Returns only in a fork."""
     for number in itertools.count():
         launch: Launch = runner.recv()
-        if number in _IMPORTS:
-            importlib.import_module(_IMPORTS[number])
-            gc.freeze()
+        if number == 1:
+            import_for_many_groups()
+        gc.freeze()  # or each fork would copy every page
         if not (pid := os.fork()):
             break
         os.setpgid(pid, pid)  # before the runner hears of it, and may want to end it
@@ -50,6 +55,7 @@ def main() -> None:
     die_with_parent(int(sys.argv[1]))
     starter_pid = os.getpid()
     gc.disable()  # imports leave next to no garbage
+    importlib.import_module("vramlab.runner.plugin")
     with Connection(os.dup(0)) as runner, open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
         launch = serve(runner)
