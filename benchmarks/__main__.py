@@ -4,7 +4,17 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import cached, dry, endurance, offloading, records, runner, traces, training
+from benchmarks import (
+    cached,
+    dry,
+    endurance,
+    offloading,
+    records,
+    runner,
+    traces,
+    training,
+    verdict,
+)
 from benchmarks.measuring import BenchmarkError
 from vramlab.errors import CommandError, unknown_word
 
@@ -14,6 +24,8 @@ VERDICTS = {True: "met", False: "**missed**", None: ""}
 def rows(folder):
     replays = traces.Replays(folder)
     return {
+        "verdict": verdict.time_to_a_verdict,
+        "runner": runner.trivial_cases,
         "smallest-card": replays.smallest_card,
         "peak-reserved": replays.peak_reserved,
         "repeated-step": replays.repeated_step,
@@ -23,7 +35,6 @@ def rows(folder):
         "virtual-step": training.virtual_step,
         "real-cards": records.real_cards,
         "dry-step": dry.dry_step,
-        "runner": runner.trivial_cases,
         "endurance": endurance.ten_million_calls,
     }
 
@@ -41,7 +52,7 @@ def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measure vramlab beside its peers, on virtual GPUs. The exit status is 0 "
-        "whether or not targets are met, and 3 if a row could not be measured.",
+        "whether or not goals are met, and 3 if a row could not be measured.",
     )
     parser.add_argument(
         "--traces", type=Path, metavar="DIR", help="CSV traces to add to the project's own"
@@ -66,8 +77,8 @@ def main():
         judged = [line.met for line in lines if line.met is not None]
         verdicts[name] = f"{VERDICTS[all(judged)]}, with {sum(judged)} of {len(judged)} goals met"
     print("\n## Summary, on virtual GPUs\n")
-    for name, verdict in verdicts.items():
-        print(f"- {name}: {verdict}")
+    for name, outcome in verdicts.items():
+        print(f"- {name}: {outcome}")
     return 3 if "not measured" in verdicts.values() else 0
 
 

@@ -18,8 +18,7 @@ def dry_run(layers):
 
 def dry_step():
     """Wall time and the program's peak resident memory for two dry LoRA steps, from the start of
-    `exec` to its summary. At most 30 s and 2 GiB for 20 billion parameters, and at most ten times
-    as much for ten times the layers."""
+    `exec` to its summary. Its only peer is itself, at another size."""
     require("torch")
     previous = None
     for layers in (LAYERS // 10, LAYERS, LAYERS * 10):
@@ -27,9 +26,11 @@ def dry_step():
         case = f"{layers} layers, {parameters / 1e9:.1f}B parameters"
         fits = elapsed_s <= MOST_SECONDS and host_bytes <= MOST_HOST_BYTES
         cost = f"{elapsed_s:.0f} s, {host_bytes / GiB:.2f} GiB"
-        yield Line(case, cost, "", fits if layers == LAYERS else None)
+        goal = f"at most {MOST_SECONDS} s and {MOST_HOST_BYTES // GiB} GiB"
+        yield Line(case, cost, "", fits, goal) if layers == LAYERS else Line(case, cost, "")
         if previous:
             growth = elapsed_s / previous[0], host_bytes / previous[1]
             ours = f"time {growth[0]:.1f}x, memory {growth[1]:.1f}x"
-            yield Line(f"{layers} layers over {layers // 10}", ours, "", max(growth) <= MOST_GROWTH)
+            case, goal = f"{layers} layers over {layers // 10}", f"at most {MOST_GROWTH}x"
+            yield Line(case, ours, "", max(growth) <= MOST_GROWTH, goal)
         previous = elapsed_s, host_bytes

@@ -57,14 +57,14 @@ def _lines(program, mode):
         growth_bytes = old.memory_after_bytes(0) - first_bytes
     first_us, last_us = (sum(each) / len(each) for each in zip(*turns, strict=True))
     ours = f"{last_us:.2f} µs, {last_us / first_us:.2f}x"
-    yield Line(f"{mode}, a call", ours, f"{first_us:.2f} µs", last_us <= TIME_NOISE * first_us)
+    is_steady, goal = last_us <= TIME_NOISE * first_us, f"at most {TIME_NOISE}x"
+    yield Line(f"{mode}, a call", ours, f"{first_us:.2f} µs", is_steady, goal)
     ours, first = f"{growth_bytes / KiB:+.0f} KiB", f"{first_bytes / MiB:.1f} MiB"
-    yield Line(f"{mode}, memory", ours, first, growth_bytes <= MEMORY_NOISE_BYTES)
+    yield Line(f"{mode}, memory", ours, first, growth_bytes <= MEMORY_NOISE_BYTES, "at most +1 MiB")
 
 
 def ten_million_calls():
-    """The virtual driver's tenth million of calls, beside its first. Target: no slower and no
-    larger, to within 5% and 1 MiB."""
+    """The virtual driver's tenth million of calls, beside its first."""
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "calls")
         libraries = launch.library_dir("cuda")

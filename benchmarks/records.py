@@ -99,7 +99,7 @@ RECORDS = (
 
 def real_cards():
     """Error against figures that real cards printed, beside that of PyTorch's MemTracker on fake
-    tensors. Target: a median of at most 1%, and a worst of at most 10%."""
+    tensors."""
     require("torch")
     ours, peers = [], []
     for record in RECORDS:
@@ -118,4 +118,5 @@ def real_cards():
         ("worst", max, MOST_WORST_PERCENT),
     ):
         our, peer = (summary(map(abs, errors)) for errors in (ours, peers))
-        yield Line(name, f"{our:.2f}% of {len(ours)}", f"{peer:.2f}% of {len(peers)}", our <= most)
+        figures = f"{our:.2f}% of {len(ours)}", f"{peer:.2f}% of {len(peers)}"
+        yield Line(name, *figures, our <= most, f"at most {most}%")

@@ -12,6 +12,7 @@ from benchmarks.measuring import BenchmarkError, Line, output_of
 MEASURER = Path(__file__).with_name("programs") / "cost.py"
 COUNTS = (1000, 10_000)
 ROUNDS = 3
+MOST_RATIO = 1.1
 TESTS = """
 import pytest
 
@@ -53,8 +54,8 @@ def _cost(side, count):
 
 
 def trivial_cases():
-    """CPU time of trivial cases on two workers. Target: at most 2x bare pytest with xdist, and at
-    most ten times the time and memory for ten times the cases."""
+    """CPU time of trivial cases on two workers, against bare pytest with xdist, and the memory of
+    the largest process. Each is the best of three, taken in turns."""
     costs = {}
     for count in COUNTS:
         rounds = [{side: _cost(side, count) for side in COMMANDS} for _ in range(ROUNDS)]
@@ -64,11 +65,13 @@ def trivial_cases():
             f"{count:,} cases",
             f"{ours.cpu_s:.1f} s, {ratio:.2f}x; {ours.memory_mib:.0f} MiB",
             f"{bare.cpu_s:.1f} s; {bare.memory_mib:.0f} MiB",
-            ratio <= 2,
+            ratio <= MOST_RATIO,
+            f"at most {MOST_RATIO}x",
         )
     growths = [
         Cost(many.cpu_s / few.cpu_s, many.memory_mib / few.memory_mib)
         for few, many in zip(*costs.values(), strict=True)
     ]
     texts = [f"{time:.1f}x the time, {memory:.1f}x the memory" for time, memory in growths]
-    yield Line("growth", *texts, max(growths[0]) <= COUNTS[1] / COUNTS[0])
+    linear = COUNTS[1] // COUNTS[0]
+    yield Line("growth", *texts, max(growths[0]) <= linear, f"at most {linear}x")

@@ -24,12 +24,13 @@ THREAD = """
         (EXIT_1, "-n 2", "crashed: the process ended with exit status 1, as it exited"),
         (THREAD, "", "hung: no exit within the limit of 0.2 s"),
     ],
-    ids=["handler", "destructor", "destructor-in-xdist", "status-in-xdist", "thread"],
+    ids=["handler", "destructor", "destructor-in-a-lane", "status-in-a-lane", "thread"],
 )
 def test_a_death_at_exit_is_a_failed_case(project, deed, options, message):
-    project.tests(f"def test_passes(request): {deed}")
+    project.tests(f"def test_first(): pass\ndef test_passes(request): {deed}")
     project.run(f"vramlab run {project.one_group} {options}", status=1)
-    assert project.outcomes() == {"test_passes": "passed", "shut-down": "failed"}
+    passed = {"test_first": "passed", "test_passes": "passed"}
+    assert project.outcomes() == passed | {"shut-down": "failed"}
     assert project.cases()["shut-down"].message == message
 
 

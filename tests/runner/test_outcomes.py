@@ -114,8 +114,10 @@ def test_a_known_failure_that_names_no_test_draws_a_warning(project):
     ]
 
 
-def test_the_terminal_shows_each_finding_once_with_its_figures(project):
-    assert project.output.count("FAILED driver: test_tiny.py::test_breaks") == 1
+def test_the_summary_shows_each_finding_once_with_its_figures(project):
+    as_it_went, _, summary = project.output.partition("cuda, virtual rtx5090")
+    assert as_it_went.count("FAILED driver: test_tiny.py::test_breaks") == 2
+    assert summary.count("FAILED driver: test_tiny.py::test_breaks") == 1
     assert r"observed  [red]64 MiB\x1b[2J" in project.output
     assert re.search(r"KNOWN FAILURE driver(.*\n){2}.*0 B\n.*192 MiB\n.*wrong", project.output)
     assert "cuda, virtual rtx5090" in project.output

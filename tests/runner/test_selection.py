@@ -1,5 +1,6 @@
 """Which cases exist: markers, shards, and what real machines allow."""
 
+import importlib.metadata
 import re
 from collections import Counter
 
@@ -145,3 +146,8 @@ def test_allow_shared_is_the_opt_in(project):
     command = f"vramlab run {project.one_group} --only machine=busy.yaml --test test_fills"
     project.run(command, status=3)
     project.run(f"{command} --allow-shared", status=0)
+
+
+def test_version_is_that_of_the_installed_package(project):
+    printed = project.run("vramlab --version", status=0)
+    assert printed == f"vramlab {importlib.metadata.version('vramlab')}\n"

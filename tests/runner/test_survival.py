@@ -41,16 +41,86 @@ def test_a_crash_or_a_hang_fails_that_case_and_the_run_goes_on(project):
     assert project.results().complete
 
 
-def test_spare_workers_go_to_xdist_which_survives_a_crash_too(project):
+def test_spare_workers_run_cases_side_by_side_and_survive_a_crash_too(project):
+    os.mkfifo(project.root / "meeting")
     project.tests("""
+        @pytest.mark.time_limit(30)
+        @pytest.mark.parametrize("mode", "rw")
+        def test_meets_the_other(mode):
+            open("meeting", mode).close()
         def test_exits():
             os._exit(0)
+        def test_retires(worker):
+            worker.retire()
         @pytest.mark.parametrize("number", range(4))
-        def test_in_xdist(number):
-            assert "PYTEST_XDIST_WORKER" in os.environ
+        def test_after(number):
+            pass
     """)
     project.run(f"vramlab run {project.one_group} -n 2", status=1)
-    assert sorted(project.outcomes().values()) == ["failed", *["passed"] * 4]
+    outcomes = project.outcomes()
+    assert outcomes.pop("test_exits") == "failed"
+    assert list(outcomes.values()) == ["passed"] * 7
+
+
+def test_a_halt_in_one_lane_ends_the_others(project):
+    project.tests("""
+        def test_fails():
+            raise RuntimeError
+        def test_endless():
+            threading.Event().wait()
+    """)
+    project.run(f"vramlab run {project.one_group} -n 2 -- -x", status=1)
+    assert project.outcomes() == {"test_fails": "failed"}
+
+
+def test_groups_that_share_a_starter_each_get_their_own_machine(project):
+    project.tests("""
+        from vramlab import gpu
+        from vramlab.gpu import host
+        def test_machine(cell, case_details):
+            case_details["found"] = [gpu.load(cell.vendor).device_count(), host.platform()]
+            case_details["inherited"] = os.environ.get("LEFT_BEHIND")
+            os.environ["LEFT_BEHIND"] = "by another group"
+    """)
+    project.run("vramlab run --virtual --target driver -n 1", status=0)
+    cases = project.results().cases
+    assert len(cases) == 8
+    for case in cases:
+        wanted = [case.cell["devices"], case.cell["platform"]]
+        assert case.details == {"found": wanted, "inherited": None}
+
+
+def test_a_case_that_kills_the_starter_fails_alone(project):
+    project.tests("""
+        import psutil
+        def test_kills():
+            psutil.Process().parent().parent().kill()
+            threading.Event().wait()
+        def test_after():
+            pass
+    """)
+    project.run(f"vramlab run {project.one_group}", status=1)
+    assert project.outcomes() == {"test_kills": "failed", "test_after": "passed"}
+
+
+def test_a_failure_is_printed_while_the_run_goes_on(project):
+    os.mkfifo(project.root / "release")
+    project.tests("""
+        @pytest.mark.parametrize("number", range(2))
+        def test_fails(number):
+            raise Violation("[red]a rule", "this", "that")
+        def test_waits():
+            open("release").close()
+    """)
+    with project.start(f"vramlab run {project.one_group}") as runner:
+        _, first, message, rerun, second = (runner.stdout.readline() for _ in range(5))
+        (project.root / "release").write_text("")
+        runner.communicate(timeout=60)
+    assert first.startswith("FAILED driver: test_tiny.py::test_fails[0] (cuda, rtx5090, 2 GPUs")
+    assert "[red]a rule: expected this, observed that" in message
+    assert " run --virtual --vendor cuda --target driver" in rerun
+    assert second.startswith("FAILED driver: test_tiny.py::test_fails[1]")
+    assert project.outcomes()["test_waits"] == "passed"
 
 
 def test_a_factory_that_hangs_while_starting_fails_once(project):

@@ -95,9 +95,8 @@ def pytest_configure(config: pytest.Config) -> None:
         if runs_cases and None in collector.kinds.values():
             find = functools.partial(_find_kinds, collector, reporter)
             collector.kinds = ask_a_fork(find) if forks else find()
-        if forks and assignment_file and "model" in collector.kinds.values():
-            with contextlib.suppress(Exception):  # each case will meet the same, and report it
-                importlib.import_module("torch._dynamo")  # as optimizers do: once for all forks
+        if forks and assignment_file and not assignment.list_only:
+            _prepare_for_all_forks(collector)
     except Exception as error:
         if reporter:
             reporter.cannot_start(error)
@@ -120,6 +119,14 @@ def _spec(target: str) -> "TargetSpec":
     from vramlab.targets.registry import resolve
 
     return resolve(target)
+
+
+def _prepare_for_all_forks(collector: Collector) -> None:
+    with contextlib.suppress(Exception):  # each case will meet the same, and report it
+        for target in collector.kinds:
+            _spec(target)
+        if "model" in collector.kinds.values():
+            importlib.import_module("torch._dynamo")  # as optimizers do
 
 
 def _find_kinds(collector: Collector, reporter: Reporter | None) -> dict[str, Any]:

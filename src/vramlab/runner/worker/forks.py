@@ -23,7 +23,7 @@ import pytest
 from vramlab import gpu
 from vramlab.runner.worker.assignment import Assignment, Worker
 from vramlab.runner.worker.lifetime import die_with_parent
-from vramlab.runner.worker.reporting import Reporter
+from vramlab.runner.worker.reporting import Reporter, end_after_this_case
 
 _T = TypeVar("_T")
 
@@ -142,7 +142,7 @@ class _Child:
     def pytest_runtest_logfinish(self) -> None:
         self._fork.tell(("finished", None))
         if self._worker.retired:
-            self._session.shouldstop = "the worker retired"
+            end_after_this_case(self._session)
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:

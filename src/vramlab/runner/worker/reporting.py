@@ -114,7 +114,7 @@ class Reporter:
             "result", id=case.id, duration_s=duration_s, details=details, **self._result
         )
         if self._assignment.worker.retired:
-            item.session.shouldstop = "the worker retired"
+            end_after_this_case(item.session)
         return handled
 
     @pytest.hookimpl(tryfirst=True)
@@ -146,6 +146,11 @@ class Reporter:
         if session.exitstatus in ORDINARY_ENDINGS:
             session.exitstatus = 0
         self._enter("shut-down", self._assignment.start_up_limit_s, status=int(session.exitstatus))
+
+
+def end_after_this_case(session: pytest.Session) -> None:
+    """For `shouldstop`, pytest would write a traceback, which takes longer than most cases."""
+    session.items.clear()
 
 
 def _description(item: pytest.Item) -> dict[str, Any]:
