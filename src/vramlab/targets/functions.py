@@ -12,25 +12,67 @@ OPTIONS = ("budget_bytes", "pinned", "async_copies", "make_optimizer")
 """A function gets those that it names."""
 OFFLOADABLE = ("weights", "activations", "optimizer")
 
+# What a generated model has that the plain one lacks. steps/networks.py builds them.
 SHAPES = (
-    *("bare", "two-lists", "uneven", "other-layers", "buffers", "root-parameter", "tied"),
-    *("strided-weights", "flat-weights", "structured-calls"),
-    *("reordered", "skipped-at-first", "skipped-later", "repeated"),
+    "bare",  # nothing outside its blocks
+    "two-lists",  # its last two blocks in `late_blocks`
+    "uneven",  # blocks of three sizes, some without a bias
+    "other-layers",  # an embedding, layer norms and convolutions
+    "buffers",  # persistent or not, in blocks and on the root
+    "root-parameter",  # a parameter on the root module
+    "tied",  # a weight that two blocks share, and one that its first and last layers share
+    "strided-weights",  # stored transposed
+    "flat-weights",  # views of one storage
+    "structured-calls",  # blocks that take a dict by keyword, and return a tuple
+    "reordered",  # blocks called out of their listed order
+    "skipped-at-first",  # a block that is left out of the first pass
+    "skipped-later",  # or of every second pass
+    "repeated",  # a block that is called three times
 )
 TRAINING_SHAPES = (
-    *("trained-weights", "statistics", "dropout", "attention", "in-place", "unused-branch"),
-    *("saved-slices", "saved-transposes", "saved-broadcasts", "fused-loss"),
+    "trained-weights",  # blocks whose own weights train, all but the first
+    "statistics",  # batch norm
+    "dropout",
+    "attention",  # fused
+    "in-place",  # operators that work in place
+    "unused-branch",  # tensors that are saved and never asked for
+    "saved-slices",  # autograd saves views with offsets and gaps
+    "saved-transposes",  # or the same bytes in three layouts
+    "saved-broadcasts",  # or views with a stride of 0
+    "fused-loss",  # a loss whose backward function returns its saved tensor
 )
 """These differ from the plain model only in a step that trains."""
-EXTRA_SHAPES = ("bfloat16", "autocast", "borrowed-weight", "other-entry")
+EXTRA_SHAPES = (
+    "bfloat16",  # its weights
+    "autocast",  # its forward pass
+    "borrowed-weight",  # a block that reads a layer's weight without calling the layer
+    "other-entry",  # a caller that enters by `decode`, not `forward`
+)
 """Many sound offloaders cannot have these, so a target gets them only if it `accepts` them."""
-CHECKPOINTING = ("no-checkpointing", "checkpointed-blocks", "reentrant", "checkpointed-whole")
-HABITS = ("accumulation", "two-graphs", "retained-graph", "evaluation", "abandoned-graph")
-_CONDITIONS = ("training", "side-stream", "other-current", "two-models")
+CHECKPOINTING = (
+    "no-checkpointing",
+    "checkpointed-blocks",  # each block
+    "reentrant",  # each block, in the reentrant way
+    "checkpointed-whole",  # all blocks as one
+)
+"""A test that is not about these takes the first that is not declined."""
+HABITS = (
+    "accumulation",  # two backward passes to an update, each after its forward pass
+    "two-graphs",  # both after both forward passes
+    "retained-graph",  # both over one graph
+    "evaluation",  # a pass without gradients between steps
+    "abandoned-graph",  # a graph that is dropped unused
+)
+CONDITIONS = (
+    "training",  # all that trains
+    "side-stream",  # the model computes on a stream of its own
+    "other-current",  # another device is current
+    "two-models",  # several models take turns
+)
 
 _VOCABULARY = {
     "offloads": OFFLOADABLE,
-    "declines": (*SHAPES, *TRAINING_SHAPES, *EXTRA_SHAPES, *CHECKPOINTING, *HABITS, *_CONDITIONS),
+    "declines": (*SHAPES, *TRAINING_SHAPES, *EXTRA_SHAPES, *CHECKPOINTING, *HABITS, *CONDITIONS),
     "accepts": EXTRA_SHAPES,
 }
 
