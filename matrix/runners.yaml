@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schemas/runners.schema.json
-# The machines of .github/workflows/fleet.yml. docs/runners.md describes each key.
+# The machines of .github/workflows/fleet.yml. See docs/ci.md.
 format: 1
 runners:
   - name: virtual

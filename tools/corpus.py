@@ -3,6 +3,9 @@
     python tools/corpus.py [REPORT...]
 
 With no REPORT, or part of one, it tries all of real_bugs/bugs.yaml. Releases are kept in the cache.
+
+It fails if a catch no longer flips, or a release cannot run. For an entry without a case it runs
+the whole cell and shows what flips; check in the fix's diff that it is the cause, then record it.
 """
 
 import os

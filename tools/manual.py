@@ -60,18 +60,22 @@ def commands() -> Iterator[str]:
     for name in sorted(app.commands, key=lambda name: name != "run"):
         command = app.commands[name]
         yield f"## {name}\n\n{command.help}\n"
-        places = grouped(
-            command.params, lambda each, name=name: described_under.setdefault(_entry(each), name)
-        )
+        places: dict[str, list[Any]] = {}
+        for each in command.params:
+            place = described_under.setdefault(_entry(each), name)
+            places.setdefault(place if _flag(each) else name, []).append(each)
         yield from map(_entry, places.pop(name, []))
         for place, shared in places.items():
-            yield f"- As for `{place}`: {names(each.opts[0] for each in shared)}."
+            yield f"- As for `{place}`: {names(map(_flag, shared))}."
         yield ""
 
 
+def _flag(parameter: Any) -> str:
+    return parameter.opts[0] if parameter.param_type_name == "option" else ""
+
+
 def _entry(parameter: Any) -> str:
-    flag = parameter.opts[0] if parameter.param_type_name == "option" else None
-    usage = " ".join(filter(None, [flag, parameter.metavar]))
+    usage = " ".join(filter(None, [_flag(parameter), parameter.metavar]))
     has_default = parameter.default is not None and parameter.default is not False
     words = [parameter.help, has_default and f"Default: `{parameter.default}`."]
     return ": ".join(filter(None, [f"- `{usage}`", " ".join(filter(None, words))]))
@@ -97,17 +101,12 @@ def tests() -> Iterator[str]:
 
 def corpus() -> Iterator[str]:
     bugs = load_bugs()
-    yield from (f"- **{line}**" for line in figures(bugs, [bug for bug in bugs if bug.test]))
-    yield f"\n{heading('Repository', 'Caught', 'Missed')}"
-    for repository, own in grouped(bugs, lambda bug: bug.report.partition("#")[0]).items():
-        reports = grouped(own, lambda bug: bool(bug.test))
-        cells = [", ".join(_issue(b.report) for b in reports.get(c, [])) for c in (True, False)]
-        yield row(repository, *cells)
-
-
-def _issue(report: str) -> str:
-    repository, _, number = report.partition("#")
-    return f"[{number}](https://github.com/{repository}/issues/{number})"
+    for group in grouped(bugs, lambda bug: bool(bug.first_try)).values():
+        [figure] = figures(group, [bug for bug in group if bug.test])
+        yield f"\n**{figure}**\n"
+        for bug in group:
+            report = f"[{bug.report}](https://github.com/{bug.report.replace('#', '/issues/')})"
+            yield f"- {report}: {bug.mistake}." + ("" if bug.test else " **Missed.**")
 
 
 def faults() -> Iterator[str]:

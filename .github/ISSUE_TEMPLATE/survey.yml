@@ -10,7 +10,7 @@ body:
             vramlab survey
 
         It ends within 10 minutes and writes `vramlab-survey.json`. A survey with failures is the
-        most useful kind, and an unfinished one is welcome too. `docs/compare.md` says what the
+        most useful kind, and an unfinished one is welcome too. `docs/fidelity.md` says what the
         file holds and what is taken out of it.
   - type: textarea
     id: file

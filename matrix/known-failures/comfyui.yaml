@@ -1,4 +1,6 @@
 # yaml-language-server: $schema=../../schemas/known-failures.schema.json
+# 0.28.0 (700821e1) was run in full, and 0.18.1 (ebf6b52e) in part, with `async` on. The releases
+# between them were not run.
 format: 1
 known_failures:
   - target: comfyui-lora*

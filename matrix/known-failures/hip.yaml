@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../../schemas/known-failures.schema.json
 # What AMD's own HIP does wrong on virtual GPUs, each with its cause in AMD's source. Paths are under
-# projects/clr in ROCm/rocm-systems. docs/real-hip.md lists these, and two that drivers.yaml has.
+# projects/clr in ROCm/rocm-systems. It also shows two defects that drivers.yaml has.
 format: 1
 known_failures:
   - target: driver

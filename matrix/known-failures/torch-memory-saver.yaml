@@ -1,4 +1,6 @@
 # yaml-language-server: $schema=../../schemas/known-failures.schema.json
+# A program meets the exit at an OOM inside `region()`, and the wait for the wrong device when
+# PyTorch releases another device's segment, as `empty_cache()` does under TMS_INIT_ENABLE=1.
 format: 1
 known_failures:
   - target: torch-memory-saver

@@ -1,6 +1,8 @@
 """Case 4: a pause unmaps memory that queued work still uses (sgl-project/sglang#37932).
 
 torch_memory_saver's first example pauses straight after it has queued a fill, with no wait.
+
+The report is from an H200 and 0.0.9.post1.
 """
 
 import pytest

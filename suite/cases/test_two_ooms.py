@@ -2,6 +2,9 @@
 
 Both messages recommend expandable segments. In (b) free plus idle memory exceeds the request, so
 that works. In (a) it falls short, and only holding less can help.
+
+fixtures/workloads/qwen_image.py has the reports' figures. It loads each weight in the place of a
+larger temporary, which leaves the idle holes.
 """
 
 import runpy

@@ -6,6 +6,17 @@ same error with some 40% of the card unallocated, and differs in what else can b
     pinned-limit     the card has room for the request, and much is pinned
     held-elsewhere   it has not, and its use is far above what PyTorch has reserved
     capacity         it has not, and PyTorch's own memory is nearly all that is in use
+
+The report: ComfyUI 0.18.1 with cudaMallocAsync and a custom block-swapping trainer, 19.35 GB of
+33.7 GB allocated, about 5 GB left to Windows, and no help from --disable-async-offload or
+--disable-pinned-memory. Here the second flag cures ComfyUI's own pinning, so that does not fit the
+report; the other two mechanisms pass both controls. The reference gives up resident weights, which
+cures no shortfall larger than they are.
+
+What this cannot show: musubi-tuner only stands in for the trainer, and the failing request is sized
+to fall short. Pageable memory costs the modelled Windows side nothing, unlike a real one's. What
+holds the card in held-elsewhere is the workload, not ComfyUI. ComfyUI 0.9, which trained, was not
+run.
 """
 
 import json

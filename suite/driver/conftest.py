@@ -1,4 +1,11 @@
-"""These tests act through the lab whose record is the vendor's own calls."""
+"""These tests act through the lab whose record is the vendor's own calls.
+
+A test calls the driver by the names in gpu/functions.py, which serve for both vendors: `lab.get`
+and `lab.do` must succeed, and `lab.attempt` gives the status. The lab gives back what a test
+leaves, and ignores misuse, since wrong calls are made on purpose. Mark a call that can crash a real
+driver `crash_prone`, `isolated` and `depth("full")`. tests/driver_suite shows each test failing on
+a wrong driver.
+"""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""After a failure in the middle of a step, the next step is right."""
+"""After a failure in the middle of a step, the next step is right.
+
+The OOM is PyTorch's own, under a memory fraction of nearly zero, so no card is filled.
+"""
 
 import pytest
 

@@ -1,4 +1,9 @@
-"""An offloaded model gives what the same model gives after `.to(device)`."""
+"""An offloaded model gives what the same model gives after `.to(device)`.
+
+Values are compared, because an overwrite that is properly ordered is no race. On virtual GPUs an
+operator runs when it is called, so there a weight that is overwritten too soon shows only as a race
+finding. Reading gradients takes a wait, so the tests about races leave them to later outputs.
+"""
 
 import pytest
 

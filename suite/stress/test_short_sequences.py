@@ -1,4 +1,8 @@
-"""Every short sequence of allocating, using and freeing. Nothing is left to chance but sizes."""
+"""Every short sequence of allocating, using and freeing. Nothing is left to chance but sizes.
+
+A quick run plays all sequences of four moves and a sample of those with five; `full` goes one
+further.
+"""
 
 import pytest
 

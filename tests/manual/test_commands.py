@@ -1,141 +1,156 @@
-"""The manual's vramlab and pytest commands run, block by block, on a reader's files.
+"""Every command in the manual's blocks runs: here, in its page's order, or as elsewhere.yaml says.
 
-Two things are changed. A run that selects no test is narrowed to one, so that it takes a second.
-A run on hardware is rehearsed inside `vramlab exec`.
+Two things are changed. A run that selects no test is narrowed, so that it takes seconds. A run on
+hardware is rehearsed inside `vramlab exec`. What a `console` block shows must be printed.
 """
 
-import os
 import re
-import shutil
-import subprocess
-import sys
+import shlex
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
+import typer
+import yaml
+from markdown_it import MarkdownIt
 
-from vramlab.virtual import launch
+from vramlab.cli import build_app
+from vramlab.virtual import DEFAULT_MACHINES
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted((ROOT / "docs").glob("*.md"))
-ONE_TEST = "test_blocks_are_aligned"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ELSEWHERE = yaml.safe_load(Path(__file__).with_name("elsewhere.yaml").read_text())
+APP = typer.main.get_command(build_app())
 
-# These name commands by a part of them. The reader's stored runs hold a failure.
-FAILING = ("--strict", "fault:", "block_swap.py", "vramlab report")
-NEEDING_TORCH = ("--target torch", "qwen_image.py", "block_swap.py")
-RUN_ELSEWHERE = {
-    '"$@"': "tests/repro/test_bisect_recipe.py",
-    "run-0.4.15": "it installs two releases from PyPI",
-    "both_checkers.py": "tests/torch_virtual",
-    "--hip-runtime": "tests/real_hip",
-    "hip-old": "tests/real_hip",
-    "survey": "tests/survey",
-    "tests/gallery": "it is a part of these tests",
-    "opinfo.py": "nox -s opinfo, and a sample in tests/torch_virtual",
-}
+NOT_SHELL = {"text", "python", "yaml", "toml", "json", "csv", "c"}
+# Any other program could install or fetch something, so it has to be in elsewhere.yaml.
+RUNS_HERE = re.compile(r"(vramlab|pytest) |nox$")
+SLOW = re.compile(r"--target (torch|my_offloader)|^nox$")
+FAILING = re.compile(r"--strict .*comfy-aimdo|--target fault:|repro\.py$")
+FEW_TESTS = "-k 'are_aligned or empty_block or forward_pass_stays'"
 
-PROGRAM = f"""#!{sys.executable}
-import vramlab
-with vramlab.Allocator() as allocator:
-    allocator.allocate(1 << 20)
-"""
-LOG = (
-    "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 8.00 GiB total capacity; "
-    "7.00 GiB already allocated; 0 bytes free; 7.10 GiB reserved in total by PyTorch)"
-)
-READERS_FILES = {
-    "train.py": PROGRAM,
-    "my_allocator_test.py": PROGRAM,
-    "my_program": PROGRAM,
-    "main.py": "print('an application')",
-    "train.log": LOG,
-    "pytest.ini": "[pytest]\ntestpaths = test_mine.py\n",
-    "test_mine.py": "def test_two_gpus(vramlab_devices):\n    assert vramlab_devices == 2\n",
-    "bin/journalctl": "#!/bin/sh\ncat train.log\n",
-    "bin/python": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n',
-    "bin/vramlab": '#!/bin/sh\nexec python -m vramlab "$@"\n',
-    "bin/pytest": '#!/bin/sh\nexec python -m pytest "$@"\n',
-}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def blocks(page):
-    """The lines of each shell block, fenced or indented, that start one of our commands."""
-    text = re.sub(r"\\\n *", "", page.read_text(encoding="utf-8"))
-    for language, fenced, indented in re.findall(
-        r"^```(\w*)\n((?s:.*?))^```|((?:^    .*\n)+)", text, re.M
-    ):
-        if language in ("", "sh", "console"):
-            lines = [line.partition(" #")[0].strip() for line in (fenced + indented).splitlines()]
-            ours = [line for line in lines if re.match(r"(vramlab|pytest|journalctl) ", line)]
-            if ours := [line for line in ours if not mentions(line, RUN_ELSEWHERE)]:
-                yield ours
+    """For each shell block, fenced or indented, its commands with the output that it shows."""
+    for token in tokens(page):
+        if token.type in ("fence", "code_block") and token.info not in NOT_SHELL:
+            yield list(commands_in(token.content, is_session=token.info == "console"))
 
 
-def mentions(command, parts):
-    return any(part in command for part in parts)
+def commands_in(text, *, is_session):
+    if text.startswith("#!"):
+        yield text, []
+        return
+    text = re.sub(r"\\\n *", "", text)
+    parts = re.split(r"(?m)^\$ ", text) if is_session else text.splitlines()
+    for line, *shown in (part.splitlines() for part in parts if part.strip()):
+        for command in line.partition(" #")[0].split(" && "):
+            yield command.strip(), [each for each in shown if each != "..."]
+
+
+def in_blocks(page):
+    return [command for block in blocks(page) for command, _ in block]
+
+
+def in_prose(page):
+    spans = (child for token in tokens(page) for child in token.children or [])
+    return [span.content for span in spans if span.type == "code_inline"]
+
+
+def runs_elsewhere(command):
+    return any(fnmatchcase(command, pattern) for pattern in ELSEWHERE)
+
+
+def is_whole(command):
+    """Whether a vramlab command needs nothing more. Raises for an unknown command or option."""
+    words = shlex.split(command.partition(" | ")[0])[1:]
+    try:
+        if words[0].startswith("-"):
+            APP.make_context("vramlab", words)
+        else:
+            APP.commands[words[0]].make_context(words[0], words[1:])
+    except typer.BadParameter:  # an argument is left out, or is a placeholder
+        return False
+    except typer.Exit:  # it has printed its help or its version
+        pass
+    return True
 
 
 def adapted(command):
-    if command.startswith("pytest suite"):
-        return f"{command} -k {ONE_TEST}"
+    if "--help" in command:
+        return command
+    if command == "nox":
+        return f'nox -- {FEW_TESTS} --only platform=wsl --out "$PWD/vramlab-results"'
+    if command.startswith("pytest suite/ "):
+        return f"{command} {FEW_TESTS}"
     if not re.search(r"vramlab run\b", command):
         return command
-    if not mentions(command, (" -k ", " --test ")):
-        test = "booked_on_its_owner" if "fault:" in command else ONE_TEST
-        command += f" -k {test} --only platform=linux --only devices=2"
+    for present, narrowing in {
+        " -k | --test ": FEW_TESTS,
+        "--target": "--target reference",
+        "--only": "--only platform=linux --only devices=2",
+        "--vendor|--hardware|--shard": "--vendor cuda",
+    }.items():
+        command += "" if re.search(present, command) else f" {narrowing}"
     if command.startswith("vramlab run --hardware"):
-        return f"vramlab exec --machine rtx5090 --devices 2 -- {command}"
+        machine = DEFAULT_MACHINES["rocm" if "rocm" in command else "cuda"]
+        return f"vramlab exec --machine {machine} --devices 2 -- {command}"
     return command
 
 
-@pytest.fixture
-def desk(tmp_path):
-    """A folder with the files that the manual supposes its reader to have."""
-    for name, text in READERS_FILES.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o755)
-    for name in ("fixtures", "suite"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    for name in ("vramlab-results", "linux-run", "windows-run", "artifacts/job", "runs/old"):
-        shutil.copytree(ROOT / "tests" / "results" / "format-1", tmp_path / name)
-    return tmp_path
-
-
-def shell(script, folder):
-    env = os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    return subprocess.run(
-        ["sh", "-c", script], cwd=folder, env=env, capture_output=True, text=True, timeout=600
-    )
-
-
-def prepare(page, folder):
-    """Make what this page alone needs."""
-    text = page.read_text(encoding="utf-8")
-    if "leaky.yaml" in text:
-        (profile,) = re.findall(r"```yaml\n(name: leaky.*?)```", text, re.S)
-        (folder / "leaky.yaml").write_text(profile)
-    if "libmine.so" in text:
-        source = ROOT / "tests" / "targets" / "caching_allocator.cpp"
-        names = ["-DFAULT=none", "-Dallocate=my_alloc", "-Drelease=my_free"]
-        runtime = launch.library_dir("cuda") / "libcudart.so.13"
-        build = ["c++", "-shared", "-fPIC", "-std=c++17", *names, source, runtime]
-        subprocess.run([*build, "-o", "libmine.so"], cwd=folder, check=True)
-    if page.stem == "explain":
-        assert shell("vramlab watch --out oom.jsonl -- python main.py", folder).returncode == 0
-
-
-def every_block():
+def sessions():
+    """A page's slow blocks, and the commands in its prose, are sessions of their own."""
     for page in PAGES:
-        for number, lines in enumerate(blocks(page), 1):
-            marks = [pytest.mark.slow] if mentions(" ".join(lines), NEEDING_TORCH) else []
-            yield pytest.param(page, lines, id=f"{page.stem}-{number}", marks=marks)
+        parts = {"quick": [], "slow": [], "prose": []}
+        for block in blocks(page):
+            here = [(c, shown) for c, shown in block if RUNS_HERE.match(c)]
+            parts["slow" if any(SLOW.search(c) for c, _ in here) else "quick"] += here
+        for span in dict.fromkeys(in_prose(page)):
+            has_placeholder = re.search(r" [A-Z]+\b|\.\.\.", span)
+            if re.match(r"vramlab |pytest suite/ ", span) and not has_placeholder:
+                parts["prose"].append((span, []))
+        for name, commands in parts.items():
+            if commands := [each for each in commands if not runs_elsewhere(each[0])]:
+                marks = [] if name == "quick" else [pytest.mark.slow]
+                yield pytest.param(page, name, commands, id=f"{page.stem}-{name}", marks=marks)
 
 
-@pytest.mark.parametrize(("page", "lines"), list(every_block()))
-def test_a_block_of_commands_runs(desk, page, lines):
-    prepare(page, desk)
-    for line in lines:
-        done = shell(adapted(line), desk)
-        expected = 1 if mentions(line, FAILING) else 0
-        assert done.returncode == expected, f"{line}\n{done.stdout}{done.stderr}"
-        assert expected == 0 or re.search("FAILED|exceed allowed", done.stdout + done.stderr)
+@pytest.mark.parametrize(("page", "part", "commands"), list(sessions()))
+def test_a_pages_commands_run(shell, page, part, commands):
+    if part == "prose":
+        commands = [each for each in commands if "pytest" in each[0] or is_whole(each[0])]
+    if not commands:
+        pytest.skip("its prose only names commands")
+    for command, shown in commands:
+        done = shell(adapted(command))
+        status = 1 if FAILING.search(command) else 0
+        assert done.returncode == status, f"{command}\n{done.stdout}"
+        assert status == 0 or "observed" in done.stdout, f"{command}\n{done.stdout}"
+        printed = [line.rstrip() for line in done.stdout.splitlines()]
+        assert [line for line in shown if line not in printed] == [], done.stdout
+
+
+@each_page
+def test_no_command_in_a_block_is_left_out(page):
+    assert [c for c in in_blocks(page) if not (RUNS_HERE.match(c) or runs_elsewhere(c))] == []
+
+
+@each_page
+def test_every_vramlab_command_parses(page):
+    for span in in_prose(page):
+        if span.startswith("vramlab "):
+            is_whole(span)
+    assert [c for c in in_blocks(page) if c.startswith("vramlab ") and not is_whole(c)] == []
+
+
+def test_what_is_said_to_run_elsewhere_is_in_the_manual_and_has_its_step():
+    commands = [command for page in PAGES for command in in_blocks(page)]
+    for pattern, (file, step) in ELSEWHERE.items():
+        assert any(fnmatchcase(command, pattern) for command in commands), pattern
+        assert step in (ROOT / file).read_text(encoding="utf-8"), pattern

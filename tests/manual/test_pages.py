@@ -1,17 +1,16 @@
-"""The README's session runs as printed, the examples load, and every name and link is real."""
+"""The manual's generated parts are current, its examples load, and every name and link is real."""
 
+import importlib
 import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from vramlab.cli import build_app
+from vramlab.results.model import Case, Run
+from vramlab.runner.fleet import RunnersFile
 from vramlab.runner.plan.known_failures import KnownFailureFile
 from vramlab.runner.plan.matrix import load_matrix
+from vramlab.targets import registry
 from vramlab.userfiles import load_file
 from vramlab.virtual.machines import load_machine
 
@@ -28,30 +27,37 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.M | re.S)
 
 
-def vramlab(words, folder):
-    command = [sys.executable, "-m", *words]
-    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
-
-
-def test_the_readmes_session_gives_the_output_shown(tmp_path):
-    (session,) = blocks(ROOT / "README.md", "console")
-    _, run, repro = (part.splitlines() for part in session.split("$ ")[1:])
-
-    done = vramlab(shlex.split(run[0]), tmp_path)
-
-    printed = [line.rstrip() for line in done.stdout.splitlines()]
-    assert [line for line in run[1:] if line != "..." and line not in printed] == []
-    assert vramlab(shlex.split(repro[0]), tmp_path).returncode == 0
-    assert list(tmp_path.glob("packs/*/repro.py"))
+@pytest.fixture
+def manual(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return importlib.import_module("manual")
 
 
 @each_page
-def test_every_command_parses(page):
-    commands = typer.main.get_command(build_app()).commands
-    text = read(page).replace("\\\n", " ")
-    for line in re.findall(rf"^ *(?:\$ )?vramlab ((?:{'|'.join(commands)})\b.*)", text, re.M):
-        name, *arguments = shlex.split(line.partition(" | ")[0].replace('"$@"', ""), comments=True)
-        assert commands[name].make_context(name, arguments)
+def test_the_generated_parts_are_current(manual, page):
+    assert read(page) == manual.rewritten(read(page), manual.WRITERS), "run tools/manual.py"
+
+
+def test_the_table_of_results_has_every_target_that_ships():
+    scored = re.findall(r"`([\w-]+)` \**\d+/\d+", read(ROOT / "docs" / "evidence.md"))
+    assert sorted(scored) == sorted(registry.builtins())
+
+
+def test_the_table_of_results_claims_only_what_was_judged(manual):
+    outcomes = [
+        ("trl", "f.py::test_a[1]", "passed"),
+        ("trl", "f.py::test_a[2]", "known-failure"),
+        ("trl", "f.py::test_b", "passed"),
+        ("trl", "f.py::test_c", "unsupported"),
+        ("torchao", "f.py::test_a", "not-run"),
+    ]
+    cases = [
+        Case(id=test, test=test, target=target, outcome=outcome, virtual=True, cell={})
+        for target, test, outcome in outcomes
+    ]
+    origin, _, *rows = manual.compatibility(Run(cases=cases))
+    assert "on virtual GPUs" in origin
+    assert rows == ["| [trl](../matrix/known-failures/trl.yaml) | `trl` **1/2** |"]
 
 
 @each_page
@@ -75,7 +81,8 @@ def test_every_link_leads_somewhere(page):
     ("page", "number", "load"),
     [
         ("running", 0, lambda path: load_matrix(str(path))),
-        ("running", 1, lambda path: load_file(path, KnownFailureFile)),
+        ("failures", 0, lambda path: load_file(path, KnownFailureFile)),
+        ("ci", 1, lambda path: load_file(path, RunnersFile)),
         ("virtual-gpus", 0, load_machine),
         ("virtual-gpus", 1, load_machine),
     ],
@@ -87,7 +94,6 @@ def test_the_example_files_load(tmp_path, page, number, load):
 
 
 def test_the_references_examples_without_torch_run(run_script):
-    examples = blocks(ROOT / "docs" / "reference.md", "python")
+    examples = blocks(ROOT / "docs" / "offload.md", "python")
     printed = [run_script(example) for example in examples if "import torch" not in example]
-    assert printed[0] == f"{64 << 20}\n"
-    assert "streamed_bytes" in printed[1]
+    assert printed == [f"{64 << 20}\n"]

@@ -1,14 +1,15 @@
-"""The recipe in docs/compare.md, on a history in which some commits cannot be tested."""
+"""The recipe in docs/failures.md, on a history in which some commits cannot be tested."""
 
 import os
 import re
+import shlex
 import subprocess
 import sysconfig
 from pathlib import Path
 
 import pytest
 
-DOC = Path(__file__).parents[2] / "docs" / "compare.md"
+DOC = Path(__file__).parents[2] / "docs" / "failures.md"
 HISTORY = [
     ("good", "Allocator = Sound"),
     ("does not import", "Allocator = ("),
@@ -21,7 +22,9 @@ HISTORY = [
 
 @pytest.mark.slow
 def test_bisect_finds_the_culprit_and_skips_what_cannot_run(tmp_path):
-    script = re.search(r"```sh\n(#!/bin/sh.*?)```", DOC.read_text(), re.DOTALL)[1]
+    page = DOC.read_text(encoding="utf-8").replace("\\\n", "")
+    script = re.search(r"```sh\n(#!/bin/sh.*?)```", page, re.DOTALL)[1]
+    start, search = re.findall(r"^git bisect .*", page, re.MULTILINE)
     (tmp_path / "bisect.sh").write_text(script)
     project = tmp_path / "project"
     project.mkdir()
@@ -32,9 +35,7 @@ def test_bisect_finds_the_culprit_and_skips_what_cannot_run(tmp_path):
         environment = os.environ | variables | {"CHATTER": "no"}
         return subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
 
-    judge = ["sh", "../bisect.sh", 'python -B -c "import myalloc"', "--virtual", "--vendor=rocm"]
-    judge += ["--target=myalloc:Allocator", "--only=devices=1", "--only=platform=linux"]
-    judge += ["--test=test_trimming_spares_live_blocks[small]"]
+    judge = shlex.split(search.removeprefix("git bisect run"))
     targets = Path(__file__).with_name("users_targets.py").read_text()
     run("git", "init")
     statuses = []
@@ -45,7 +46,7 @@ def test_bisect_finds_the_culprit_and_skips_what_cannot_run(tmp_path):
         statuses.append(run(*judge).returncode)
     assert statuses == [0, 125, 125, 0, 1, 1]
 
-    run("git", "bisect", "start", "HEAD", f"HEAD~{len(HISTORY) - 1}")
-    run("git", "bisect", "run", *judge)
+    run("sh", "-c", start.replace("BAD GOOD", f"HEAD HEAD~{len(HISTORY) - 1}"))
+    run("sh", "-c", search)
 
     assert run("git", "log", "-1", "--format=%s", "refs/bisect/bad").stdout == "the culprit\n"

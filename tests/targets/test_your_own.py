@@ -12,7 +12,7 @@ ONE_CELL = ("--virtual", "--vendor", "cuda", "--only", "platform=linux", "--only
 
 
 def test_the_manuals_example_is_the_one_that_passes(run_suite):
-    assert EXAMPLE.read_text() in (ROOT / "docs" / "targets.md").read_text()
+    assert f"(../examples/{EXAMPLE.name})" in (ROOT / "docs" / "targets.md").read_text()
     run = run_suite(*ONE_CELL, "--target", "my_allocator:MyAllocator", cwd=EXAMPLE.parent)
     assert run.status == 0, run.output
     assert any("booked" in case["test"] for case in run.having("passed"))

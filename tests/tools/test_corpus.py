@@ -1,7 +1,6 @@
-"""The corpus credits only the flip that an entry names, and docs/faults.md says what it holds."""
+"""The corpus credits only the flip that an entry names."""
 
 import importlib
-import re
 from pathlib import Path
 
 import pytest
@@ -32,18 +31,6 @@ def case(outcome, message="", test="test_x", is_async=True):
     cell = {"async": is_async}
     named = {"id": f"{test}@{is_async}", "test": f"f.py::{test}", "target": "t", "cell": cell}
     return Case(**named, virtual=True, outcome=outcome, message=message)
-
-
-def test_the_manual_gives_the_corpus_as_recorded(corpus):
-    bugs = corpus.load_bugs()
-    page = (ROOT / "docs" / "faults.md").read_text(encoding="utf-8")
-    assert re.findall(r"^\| [\w-]+/[\w-]+#\d+ \|.*", page, re.MULTILINE) == [
-        f"| {bug.report} | {bug.buggy} | {bug.fixed} | {bug.mistake} | "
-        + (f"`{bug.test}` |" if bug.test else f"**Missed.** {bug.missed} |")
-        for bug in bugs
-    ]
-    for figure in corpus.figures(bugs, [bug for bug in bugs if bug.test]):
-        assert figure in page
 
 
 @pytest.mark.parametrize(

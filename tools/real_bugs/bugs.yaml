@@ -1,4 +1,4 @@
-# The corpus of real bugs. docs/faults.md describes it, and ../corpus_entries.py its keys.
+# The corpus of real bugs. docs/evidence.md lists it, and ../corpus_entries.py has its keys.
 bugs:
   - report: huggingface/diffusers#11375
     mistake: Streamed blocks are assumed to run in their listed order

@@ -1,4 +1,16 @@
-"""From a failed case to the evidence for its pack."""
+"""From a failed case to the evidence for its pack.
+
+1. Replay. The recorded steps are taken again in a fresh process. A crash or a hang leaves no
+   record, so such a case is first run again with a journal.
+2. Layer. The steps run on a virtual driver with no defect, to look for races, and on sound targets.
+3. Reduction. Steps are dropped and loops shortened. A candidate must break the same rule, still
+   pass on a sound target or driver, and keep its control.
+4. Control. Single switches are tried, then leaving out one step, then a sound allocator in the
+   target's place. If nothing passes, the script's `--control` exits 2.
+5. Proof. The finished programs run as their reader will run them, with the copies in `adapter/`:
+   the control twice, and the failure two to five times, or up to 20 until it fails. That count is
+   the issue's rate. If only some runs failed, the control must pass six more times.
+"""
 
 import contextlib
 import dataclasses

@@ -46,19 +46,29 @@ class _OnGpus(_Stored):
 
 class Case(_OnGpus):
     id: str
+    """TEST@TARGET,AXIS=VALUE,... Without a default machine, so that hardware has the same ids."""
     test: str
+    """The path within the suite, the function and its own parameters; or START_UP, SHUT_DOWN or a
+    file that could not be collected."""
     target: str
     virtual: bool
+    """Also in a rehearsal of the hardware path."""
     outcome: Outcome
     cell: CellValues
+    """The axes that the test uses. The hardware path has no `machine`."""
     message: str = ""
+    """Why it did not pass. A long one loses its middle, as does a traceback."""
     rule: str = ""
+    """The first line of the test's docstring."""
     group: str = ""
-    duration_s: float = 0.0
-    rerun: str = ""
+    duration_s: float = 0.0  # with set-up and teardown
+    rerun: str = ""  # from the folder in which the run was started
     traceback: str = ""
     known_failure: Explanation | None = None
     details: dict[str, Any] = {}
+    """What the test recorded, such as its steps. A broken check adds `rule`, `expected` and
+    `observed`; a crash or a hang has only `died`; a case that lacked a package has
+    `missing_dependency`. `series` has lists to plot: `time_s`, and any that end in `_bytes`."""
     source: str = ""
     """In a merged run, the name of the run that this came from."""
     hip_runtime: str = ""
@@ -163,6 +173,7 @@ class Environment(_Stored):
     packages: dict[str, str] = {}
     targets: dict[str, str | None] = {}
     gpus: list[Gpus] = []
+    """One card stands for each virtual machine and platform."""
     machines: dict[str, dict[str, Any]] = {}
     """The whole profile of each virtual machine used, by its name."""
 
@@ -171,8 +182,9 @@ class Run(_Stored):
     format: int = FORMAT
     tool: Literal["vramlab"] = "vramlab"
     complete: bool = True
+    """Every planned case of this shard has a result, and none lacked a package."""
     seed: int = 0
-    started: str = ""
+    started: str = ""  # in UTC
     duration_s: float = 0.0
     notes: list[str] = []
     environment: Environment = Environment()
@@ -222,9 +234,13 @@ class Disagreement(_Stored):
 
 
 class MergedRun(Run):
+    """An id appears once for each kind of GPU, and `duration_s` is the sum. Where the runs' seeds
+    or environments differ, the first stands, and `sources` has each one's own."""
+
     sources: list[SourceRun] = []
     missing: list[Gap] = []
     not_run: list[Gap] = []
+    """Groups whose every case is `not-run`. They do not make the run incomplete."""
     disagreements: list[Disagreement] = []
 
 

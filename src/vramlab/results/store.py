@@ -2,6 +2,12 @@
 
 The journal's first line is the run without cases, and each later line is one thing that happened.
 The writer and the reader apply those lines with the same function, so they cannot disagree.
+
+    {"group": ID, "case_ids": [...]}    {"case": {...}}    {"group": ID, "finished": true}
+    {"note": TEXT}
+
+A last line without a newline is ignored, and a damaged one is skipped with a note. While a run
+lasts, the one before it waits in EARLIER, and is put back if the new one never selects a test.
 """
 
 import contextlib

@@ -50,8 +50,13 @@ class Runner(UserModel):
     name: Annotated[str, pydantic.AfterValidator(_fit_for_an_artifact)] = pydantic.Field(
         description="Names its jobs and artifacts."
     )
-    runs_on: list[Word] = pydantic.Field(min_length=1, description="It must have all these labels.")
-    virtual: bool = pydantic.Field(default=False, description="It runs virtual GPUs.")
+    runs_on: list[Word] = pydantic.Field(
+        min_length=1,
+        description="It must have all these labels. For a scale set, give its name alone.",
+    )
+    virtual: bool = pydantic.Field(
+        default=False, description="It runs virtual GPUs, and so pull requests."
+    )
     vendor: Vendor | None = pydantic.Field(default=None, description="Of its GPUs.")
     platform: Platform | None = pydantic.Field(default=None, description="What it runs.")
     devices: int | None = pydantic.Field(default=None, ge=1, le=64, description="Its GPUs.")
@@ -61,12 +66,16 @@ class Runner(UserModel):
     targets: list[Word] = pydantic.Field(default=[], description="These replace the matrix's.")
     install: list[Word] = pydantic.Field(default=[], description="More arguments for pip install.")
     shards: int = pydantic.Field(default=1, ge=1, le=MAX_JOBS, description="How many jobs.")
-    time_limit: Duration = pydantic.Field(default=3600.0, description="For each job.")
+    time_limit: Duration = pydantic.Field(
+        default=3600.0, description="For each job: at most 6 hours, or 5 days if self-hosted."
+    )
     allow_shared: bool = pydantic.Field(default=False, description="As `run --allow-shared`.")
     risk_windows_crash: bool = pydantic.Field(
         default=False, description="As `run --risk-windows-crash`."
     )
-    container: Word | None = pydantic.Field(default=None, description="An image to run in.")
+    container: Word | None = pydantic.Field(
+        default=None, description="An image to run in. Pin it by digest."
+    )
     container_options: Word | None = pydantic.Field(
         default=None, description="For docker create, instead of the vendor's usual ones."
     )

@@ -1,8 +1,13 @@
-"""`fault:NAME`: the reference with one deliberate mistake. docs/faults.md lists them.
+"""`fault:NAME`: the reference with one deliberate mistake.
 
 A fault is a subclass of one of the reference's classes, in fixtures/faults/. From the moment that
 its target is made until it is closed, the reference uses the subclass in place of the class.
 Those in its folder `models` are subclasses of small sound offloaders that stand beside them.
+
+To add one, put `@fault("test_that_catches_it")` on a subclass in the file for its kind, and run
+tools/manual.py. The class's name gives the fault's, and its docstring the mistake. A number that
+could as well be another is a class attribute in capitals, which `nox -s score` multiplies. If the
+fault survives, strengthen the general test for its kind.
 """
 
 import copy
@@ -38,7 +43,7 @@ class Fault:
     """Tests that must fail on it. Others may too."""
     cell: dict[str, Any]
     report: str | None
-    """The public report that it imitates, as OWNER/REPOSITORY#NUMBER."""
+    """OWNER/REPOSITORY#NUMBER, whose symptom or cause it imitates. Model-labelled."""
     exact: bool
     """Whether it takes the virtual driver's ledger, race findings or injection to catch it."""
 

@@ -22,7 +22,9 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    words: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.", show_default=False)
+    ],
     machine: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="A machine such as rtx5090, or a profile.")
     ],

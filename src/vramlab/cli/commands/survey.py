@@ -15,10 +15,15 @@ def command(
     vendors: Vendors = None,
     allow_shared: AllowShared = False,
     may_overfill: MayOverfill = False,
-    time_limit: Annotated[str, Option(metavar="TIME", help="It ends within this.")] = "10m",
+    time_limit: Annotated[
+        str, Option(metavar="TIME", help="It ends within this, finished or not.")
+    ] = "10m",
     out: Annotated[Path, Option(metavar="FILE", help="For the answers.")] = _DEFAULT_OUT,
 ) -> None:
-    """Test the GPUs found, and write one small file that is fit to share."""
+    """Test the GPUs found, and write one small file that is fit to share.
+
+    The exit status is 1 if a case failed, and 3 if there is no GPU or the survey is unfinished.
+    """
     from vramlab.results.findings import findings, ran_on
     from vramlab.results.model import UNEXPECTED
     from vramlab.results.text import counted, printable

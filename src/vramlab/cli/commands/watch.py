@@ -12,7 +12,10 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="What to record.", show_default=False),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Where to record. By default, a new file here."),

@@ -1,4 +1,15 @@
-"""Takes out of text whatever could identify its user or give away a secret."""
+"""Takes out of text whatever could identify its user or give away a secret.
+
+- User and host names, IP addresses that cannot be versions, and e-mail addresses.
+- Paths, down to the name of a source file or library, and the names of model, data and media files.
+  The system's and the vendors' software stays, and so does what follows `site-packages`.
+- URLs, except GitHub issues and the pages of Python, PyTorch, NVIDIA and AMD.
+- Quoted text, unless it is one identifier or a whole error message.
+- GPU UUIDs, serial numbers, private keys, strings shaped like tokens, and whatever has a name that
+  suggests a secret.
+
+Environment variables get into a pack only by the allow-list in surroundings.py.
+"""
 
 import contextlib
 import getpass

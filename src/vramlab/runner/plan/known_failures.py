@@ -57,7 +57,7 @@ class KnownFailure(UserModel):
     reason: str = pydantic.Field(min_length=1, description="What is wrong.")
     link: str | None = pydantic.Field(None, description="Where it is reported.")
     versions: VersionRange | None = pydantic.Field(
-        None, description="The target's affected versions, such as '>=0.4,<0.7'."
+        None, description="Such as '>=0.4,<0.7'. A target without a version matches no range."
     )
     driver_versions: VersionRange | None = pydantic.Field(
         None, description="The driver's affected versions: CUDA's, or HIP's, which is not ROCm's."
@@ -66,7 +66,7 @@ class KnownFailure(UserModel):
         None, description="The affected versions of the kernel's driver, as SMI gives them."
     )
     card: list[str] | None = pydantic.Field(
-        None, min_length=1, description="The affected cards' names; * is a wildcard."
+        None, min_length=1, description="Names that every card in use must match; * is a wildcard."
     )
     message: Annotated[str, pydantic.AfterValidator(_pattern)] | None = pydantic.Field(
         None, description="A regular expression, so that a different failure is not hidden."

@@ -1,4 +1,9 @@
-"""ComfyUI, from a checkout."""
+"""ComfyUI, from a checkout.
+
+The adapters turn a model's layers into those of `comfy.ops`, and run neither the Train LoRA node's
+sampler nor its optimizer. `ModelPatcherDynamic`, the default on NVIDIA cards outside WSL, is no
+target; `comfy-aimdo-vbar` tests the paging below it.
+"""
 
 from vramlab.targets.checkouts import Checkout
 from vramlab.targets.spec import TargetSpec

@@ -1,4 +1,9 @@
-"""CuPy, in whichever of its builds is installed."""
+"""CuPy, in whichever of its builds is installed.
+
+Its `MemoryAsyncPool` is no target, because CuPy refuses to make one on ROCm. The ROCm wheel needs
+librocfft and libroctracer64 to be imported. Virtual machines have stand-ins for them, which are
+left out if the real ones are on LD_LIBRARY_PATH, in the loader's cache or under ROCM_PATH.
+"""
 
 from vramlab.targets.spec import TargetSpec, installed_version
 

@@ -1,4 +1,10 @@
-"""Hugging Face diffusers."""
+"""Hugging Face diffusers.
+
+Training through `diffusers-block` was tried once, on 0.43.0 and virtual GPUs, with adapters inside
+the blocks. With no or reentrant checkpointing, backward raises on a weight that is back on the
+host; with the whole model as one checkpoint, the optimizer does. With each block checkpointed, a
+step holds nearly all weights, and with a stream its values are wrong from the second step on.
+"""
 
 from vramlab.targets.spec import TargetSpec
 

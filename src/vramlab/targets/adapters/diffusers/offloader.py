@@ -1,4 +1,7 @@
-"""Hugging Face diffusers' group offloading, one block to a group."""
+"""Hugging Face diffusers' group offloading, one block to a group.
+
+The model has nothing outside its blocks, so diffusers does not prefetch for it.
+"""
 
 import gc
 from collections.abc import Sequence
