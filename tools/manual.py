@@ -126,12 +126,13 @@ def compatibility(run: Run) -> Iterator[str]:
     """A target of which no case was judged is left out."""
     judged = grouped((c for c in run.cases if c.outcome not in SKIPPED), lambda case: case.target)
     known = KnownFailures.load([], {}).entries
+    folder = ROOT / "matrix" / "known-failures"  # the entries' own paths may be a wheel's
     matrix = Path(run.plan.matrix).stem
     yield f"From {len(run.cases):,} cases of the `{matrix}` matrix, on {ran_on(run.cases)}:\n"
     yield heading("Subject", "Promises kept")
     for subject, targets in grouped(judged, partial(_subject, run)).items():
         broken = [t for t in targets if any(case.outcome in BROKEN for case in judged[t])]
-        files = [path for path, entry in known if any(map(entry.names_target, broken))]
+        files = [folder / p.name for p, entry in known if any(map(entry.names_target, broken))]
         own_file = next((path for path in files if path.stem in subject), None)
         scores = ", ".join(f"`{target}` {_score(judged[target])}" for target in targets)
         yield row(link(subject, own_file) if own_file else subject, scores)

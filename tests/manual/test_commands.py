@@ -82,6 +82,16 @@ def is_whole(command):
     return True
 
 
+def can_run(span):
+    """Most commands in prose are only named, or have a placeholder."""
+    if re.search(r" [A-Z]+\b|\.\.\.", span):
+        return False
+    try:
+        return span.startswith("pytest suite/ ") or (span.startswith("vramlab ") and is_whole(span))
+    except Exception:  # test_every_vramlab_command_parses reports it
+        return False
+
+
 def adapted(command):
     if "--help" in command:
         return command
@@ -111,22 +121,15 @@ def sessions():
         for block in blocks(page):
             here = [(c, shown) for c, shown in block if RUNS_HERE.match(c)]
             parts["slow" if any(SLOW.search(c) for c, _ in here) else "quick"] += here
-        for span in dict.fromkeys(in_prose(page)):
-            has_placeholder = re.search(r" [A-Z]+\b|\.\.\.", span)
-            if re.match(r"vramlab |pytest suite/ ", span) and not has_placeholder:
-                parts["prose"].append((span, []))
+        parts["prose"] = [(span, []) for span in dict.fromkeys(in_prose(page)) if can_run(span)]
         for name, commands in parts.items():
             if commands := [each for each in commands if not runs_elsewhere(each[0])]:
                 marks = [] if name == "quick" else [pytest.mark.slow]
-                yield pytest.param(page, name, commands, id=f"{page.stem}-{name}", marks=marks)
+                yield pytest.param(page, commands, id=f"{page.stem}-{name}", marks=marks)
 
 
-@pytest.mark.parametrize(("page", "part", "commands"), list(sessions()))
-def test_a_pages_commands_run(shell, page, part, commands):
-    if part == "prose":
-        commands = [each for each in commands if "pytest" in each[0] or is_whole(each[0])]
-    if not commands:
-        pytest.skip("its prose only names commands")
+@pytest.mark.parametrize(("page", "commands"), list(sessions()))
+def test_a_pages_commands_run(shell, page, commands):
     for command, shown in commands:
         done = shell(adapted(command))
         status = 1 if FAILING.search(command) else 0
