@@ -1,6 +1,12 @@
 """A run on disk: a journal while it lasts, then results.json and junit.xml.
 
 The journal's first line is the run without cases, and each later line is one thing that happened.
+
+    {"group": ID, "case_ids": [...]}    {"case": {...}}    {"group": ID, "finished": true}
+    {"note": TEXT}
+
+A last line without a newline is ignored, and a damaged one is skipped with a note. While a run
+lasts, the one before it waits in EARLIER, and is put back if the new one never selects a test.
 """
 
 import contextlib
