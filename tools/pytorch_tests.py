@@ -3,7 +3,25 @@
     python tools/pytorch_tests.py [PYTEST ARGUMENTS]
 
 No wheel has the files, so they come from Debian's source package, which is kept in the cache.
-docs/pytorch.md gives the reason for each test that does not pass.
+It needs over 4 GiB of host memory. With torch 2.14.1, 58 of 61 pass in test_cuda_multigpu.py, and
+74 of 96 in test_cuda.py. The others:
+
+- Need sparse kernels: test_broadcast_coalesced, test_reduce_add_coalesced.
+- Need two streams to overlap in time: test_stream_event_nogil, and test_graph_concurrent_replay,
+  which expects the corruption that `--check` reports as a race.
+- Need sensors: test_clock_speed, test_power_draw, test_temperature.
+- Calls cuda-bindings' static runtime: test_graph_debugdump.
+- Use interfaces that have changed since 2.6: test_allocator_settings, test_mempool_context,
+  test_mempool_multithread, test_mempool_with_allocator, test_allocate_in_thread_to_pool.
+- Expects 2.6's sizes, and sets CUBLAS_WORKSPACE_CONFIG after 2.14 has read it:
+  test_cublas_workspace_explicit_allocation.
+- Count a generator's two blocks as 2.6 made them, where 2.14 makes a pair for each graph that
+  draws: test_graph_memory_stats_and_use_result_after_destroy_graph,
+  test_memory_stats_of_multiple_generators_and_graphs.
+- Pass alone, but not after the others: test_graph_two_successive, during which reserved memory
+  falls by the size of two cuBLAS workspaces; and for no known reason,
+  test_memory_plots_free_segment_stack and test_memory_snapshot_with_cpp.
+- Are skipped or expected to fail by PyTorch: three for AMD SMI, three of make_graphed_callables.
 """
 
 import os

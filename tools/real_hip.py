@@ -3,7 +3,8 @@
     python tools/real_hip.py [--from SOURCE] COMMAND...
 
 VRAMLAB_HIP_RUNTIME gives the command the runtime's path, and so does {} as one of its words.
-Nothing is installed on the system. Delete the runtime's folder to fetch it anew.
+Nothing is installed on the system. Delete the runtime's folder to fetch it anew. Debian's runtimes
+need a newer glibc than Debian 12 has, so the command runs under bubblewrap with theirs.
 """
 
 import argparse

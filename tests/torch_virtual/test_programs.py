@@ -93,13 +93,17 @@ def test_torch_without_the_stand_in_runtime_is_not_passed(vramlab_exec):
 
 def test_the_manual_compares_with_pytorchs_sanitizer_truly(vramlab_exec):
     done = vramlab_exec("--machine h100 --check", PROGRAMS / "both_checkers.py")
-    manual = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
-    table = manual.partition("| Mistake | `--check` | Sanitizer |\n|---|---|---|\n")[2]
+    manual = " ".join((Path(__file__).parents[2] / "docs/virtual-gpus.md").read_text().split())
     assert done.returncode == 0, done.stderr
-    found, claimed = done.stdout.splitlines(), table.partition("\n\n")[0].splitlines()
-    if not version("torch").startswith("2.14."):  # the sanitizer's column is for that release
-        found, claimed = ([row.split("|")[:3] for row in rows] for rows in (found, claimed))
-    assert found == claimed != []
+    rows = [row.strip("| ").split(" | ") for row in done.stdout.splitlines()]
+    assert {ours for _, ours, _ in rows} == {"found"}
+    assert f"Of [{len(rows)} mistakes]" in manual
+    assert f"`--check` finds {len(rows)} and" in manual
+    if version("torch").startswith("2.14."):  # the sanitizer's figure is for that release
+        others = {mistake: theirs for mistake, _, theirs in rows if theirs != "found"}
+        assert set(others.values()) == {"missed"}
+        assert "Missing `record_stream`" in others
+        assert f"sanitizer {len(rows) - len(others)}, missing a forgotten `record_stream`" in manual
 
 
 def test_a_sample_of_operators_agrees_with_the_cpu(vramlab_exec):

@@ -49,6 +49,11 @@ def test_the_driver_and_the_manual_list_the_same_defects():
     assert [defect for defect in get_args(Defect) if f"| `{defect}` |" not in manual] == []
 
 
+def test_the_manual_names_every_key_of_a_machine_file():
+    manual = (ROOT / "docs/virtual-gpus.md").read_text()
+    assert [key for key in Machine.model_fields if not re.search(f"`{key}`|\n{key}:", manual)] == []
+
+
 def test_covering_an_unmapped_range_gets_its_memory_back(load, run_script, tmp_path):
     """That is comfy-aimdo's way around the defect."""
     load("name: a\nbase: rx9070xt\ndefects: unmap-keeps-memory\n")

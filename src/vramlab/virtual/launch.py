@@ -50,7 +50,9 @@ _HSA_LIBRARY = "libhsa-runtime64.so.1"
 # A process holds one copy of each, and the first to load must be new enough for real HIP.
 _COMPILER_LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6")
 _QUEUE_FOR_EACH_STREAM = 1024  # streams that share a queue would hide races
-# HIP on Windows runs on AMD's PAL. docs/fidelity.md gives the sources.
+# HIP on Windows runs on AMD's PAL. In ROCm/clr, the chunk is subAllocationChunkSize_ in
+# palsettings.cpp, and a stream takes managedBuffer_ in palvirtual.cpp for its kernel arguments.
+# A stream's small objects, which would open a chunk, are left out.
 _PAL_CHUNK_BYTES = 64 * MiB
 _PAL_STREAM_BYTES = 4 * MiB + 32 * KiB
 _ROCM_ROOTS = ("ROCM_PATH", "ROCM_HOME")

@@ -25,27 +25,31 @@ Label = Annotated[str, Field(min_length=1, max_length=80)]
 Architecture = Annotated[str, Field(pattern=r"^(sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2})$")]
 Multiprocessors = Annotated[int, Field(ge=1, le=4096)]
 CardMemory = Annotated[Size, Field(ge=16 * MiB, le=TiB)]
+# Each imitates the symptom of the GitHub report beside it. native/core/defects.cpp has the rates,
+# thresholds and triggers, which no report gives.
 ReportedDefect = Literal[
-    "unmap-keeps-memory",
-    "release-leaks",
-    "failed-async-keeps-memory",
-    "fresh-mappings-lose-writes",
-    "handles-alias",
-    "set-access-rejects-sizes",
-    "peer-copies-corrupt",
-    "address-space-runs-out",
-    "free-memory-overstated",
-    "second-gpu-breaks-pinned-copies",
-    "wide-unmap-breaks-address-free",
+    "unmap-keeps-memory",  # ROCm/legacy-rocm-build#6021: ROCm on Linux
+    "release-leaks",  # ROCm/hip#3781: ROCm 6.4.0
+    "failed-async-keeps-memory",  # ROCm/TheRock#7988: RX 7900 XTX, ROCm 7.2.4
+    "fresh-mappings-lose-writes",  # ROCm/rocm-systems#11693: RX 9070 XT, ROCm 7.2.1
+    "handles-alias",  # warpfront/hipfire#737: RX 7900 XTX on Windows
+    "set-access-rejects-sizes",  # ROCm/rocm-systems#2516: ROCm on Linux
+    "peer-copies-corrupt",  # ggml-org/llama.cpp#6208, NVIDIA/open-gpu-kernel-modules#1257: Linux
+    "address-space-runs-out",  # ROCm/rocm-systems#6191: RX 9070 XT on Windows
+    "free-memory-overstated",  # ggml-org/llama.cpp#25123: gfx1100, ROCm 7.2.1
+    "second-gpu-breaks-pinned-copies",  # Comfy-Org/ComfyUI#15255: NVIDIA on Windows
+    "wide-unmap-breaks-address-free",  # ROCm/ROCR-Runtime#285
 ]
 ObservedDefect = Literal[
-    "create-ignores-device", "early-threshold-ignored", "stream-on-full-card-crashes"
+    "create-ignores-device",  # HIP 7.2.4
+    "early-threshold-ignored",  # HIP 7.2.4, and ROCm/rocm-systems#11690
+    "stream-on-full-card-crashes",  # HIP 6.3.3 and 7.2.4, on gfx942
 ]
 """Seen in AMD's own HIP runtime, on a virtual GPU."""
 Defect = Literal[ReportedDefect, ObservedDefect, "refused-async-fills-pool"]
 """In the order of native/core/defects.h."""
 DEFECTS: tuple[Defect, ...] = get_args(Literal[ReportedDefect, ObservedDefect])
-"""Those that real drivers are known to have. docs/virtual-gpus.md gives each one's source."""
+"""Those that real drivers are known to have. docs/virtual-gpus.md gives each one's effect."""
 
 _VERSION_FORMS = {
     "cuda": (r"[1-9][0-9]?\.[0-9]{1,2}", "CUDA's version, such as 13.0", (1000, 10)),
@@ -60,14 +64,19 @@ _VERSION_FORMS = {
 class Neighbour(UserModel):
     """Another process, whose use of a card changes from one reading to the next."""
 
-    cards: tuple[CardIndex, ...] = (0,)
-    memory: Amount
-    wander: Amount = 0
-    """Each reading adds a repeatable amount between nothing and this."""
-    growth: Amount = 0
-    """Each reading adds this for good, until the neighbour has half of the card."""
-    listed: Literal["own-cards", "nowhere", "everywhere"] = "own-cards"
-    """Under which cards SMI's process list has it."""
+    cards: tuple[CardIndex, ...] = Field(default=(0,), description="The cards that it uses.")
+    memory: Amount = Field(description="What it holds on each.")
+    wander: Amount = Field(
+        default=0, description="Each reading adds a repeatable amount between nothing and this."
+    )
+    growth: Amount = Field(
+        default=0, description="Each reading adds this for good, until it has half of the card."
+    )
+    listed: Literal["own-cards", "nowhere", "everywhere"] = Field(
+        default="own-cards",
+        description="Under which cards SMI's process list has it. Under others than its own, it "
+        "has its first card's figure.",
+    )
 
 
 def _is_shipped(name: str) -> str:
@@ -85,10 +94,13 @@ def _base_of(keys: Any) -> "Machine | None":
 
 
 class Card(UserModel):
-    """How one card differs from card 0."""
+    """How one card differs from card 0. Other keys hold for all, and so does `exec --memory`."""
 
-    base: Shipped | None = Field(None, exclude=True)
-    """A shipped profile, which gives the keys that this card leaves out."""
+    base: Shipped | None = Field(
+        None,
+        exclude=True,
+        description="A shipped machine of the same vendor, which gives the keys left out here.",
+    )
     device_name: Label | None = None
     architecture: Architecture | None = None
     multiprocessors: Multiprocessors | None = None
@@ -115,45 +127,93 @@ class Machine(UserModel):
     model_config = ConfigDict(json_schema_extra=_allow_base)
 
     format: Literal[1] = 1
-    base: Shipped | None = Field(None, exclude=True)
-    """A shipped profile, which gives every key but `name` that this one leaves out."""
+    base: Shipped | None = Field(
+        None,
+        exclude=True,
+        description="A shipped machine, which gives every key but `name` that is left out.",
+    )
     name: Label
     vendor: Literal["cuda", "rocm"]
     device_name: Label
-    architecture: Architecture | None = None
-    multiprocessors: Multiprocessors = 64
-    memory: CardMemory
-    context_cost: Amount = 256 * MiB
-    granularity: Annotated[Size, Field(ge=4 * KiB, le=GiB)] = 2 * MiB
-    chunk: Annotated[Size, Field(ge=0, le=GiB)] | None = None
-    """Plain blocks under 4 MiB are cut from chunks of this size; 0 for none."""
-    stream_cost: Amount | None = None
-    """For ROCm under windows, this and `chunk` default to HIP's own figures."""
-    hardware_queues: int | None = Field(None, ge=1, le=128)
-    """How many in-order queues a card's streams of one priority share."""
-    driver_version: Label | None = None
-    smi: bool = True
-    smi_order: Literal["device", "shuffled"] | None = None
-    """How SMI numbers the cards. Unless set, only users' own programs on CUDA get `device`."""
-    smi_driver_version: Annotated[str, Field(min_length=1, max_length=60)] | None = None
-    peer_access: bool = False
-    vmm: bool = True
-    pools: bool = True
-    pinned_limit: Amount = 2 * GiB
-    """How much host memory can be pinned under wsl and windows."""
-    spill: Amount = 16 * GiB
-    """How much system memory the cards can overflow into under wsl and windows."""
-    host_backing: Annotated[Size, Field(ge=MiB, le=TiB)] | None = None
-    """How much device and pinned memory together Windows can back, under wsl and windows."""
-    link_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = 25 * 10**9
-    """Bytes a second in each direction, from pinned memory or a peer, for the modelled clock."""
-    pageable_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = 12 * 10**9
-    """The same from pageable memory, if the link is as fast."""
-    cards: dict[int, Card] = Field(default_factory=dict)
-    """Those of cards 1 to 7 that are of another model."""
-    display: tuple[CardIndex, ...] = ()
+    architecture: Architecture | None = Field(
+        default=None, description="By default sm_80 or gfx942."
+    )
+    multiprocessors: Multiprocessors = Field(default=64, description="Of each card.")
+    memory: CardMemory = Field(description="Of each card: 16 MiB to 1 TiB.")
+    context_cost: Amount = Field(
+        default=256 * MiB, description="What a context takes, up to a sixteenth of the card."
+    )
+    granularity: Annotated[Size, Field(ge=4 * KiB, le=GiB)] = Field(
+        default=2 * MiB,
+        description="Of mapped memory: a power of two. At least 64 KiB for ROCm under windows.",
+    )
+    chunk: Annotated[Size, Field(ge=0, le=GiB)] | None = Field(
+        default=None,
+        description="Plain blocks under 4 MiB are cut from chunks of this size, and free memory "
+        "counts whole chunks. A multiple of 2 MiB from 4 MiB to 1 GiB, or 0 for none. By default "
+        "64 MiB for ROCm under windows, and otherwise 0.",
+    )
+    stream_cost: Amount | None = Field(
+        default=None,
+        description="Device memory that each created stream takes. By default 4 MiB + 32 KiB for "
+        "ROCm under windows, and otherwise 0.",
+    )
+    hardware_queues: int | None = Field(
+        None,
+        ge=1,
+        le=128,
+        description="How many in-order queues a card's streams of one priority share. A blocked "
+        "stream holds up the others on its queue. By default each stream has its own.",
+    )
+    driver_version: Label | None = Field(
+        default=None,
+        description="What the version calls answer, such as 12.8 or 7.2.26015; by default 13.0 or "
+        "7.1.0. Nothing else changes, except that HIP before 7.1 imports a file descriptor by its "
+        "address.",
+    )
+    smi: bool = Field(default=True, description="Whether NVML or AMD SMI starts.")
+    smi_order: Literal["device", "shuffled"] | None = Field(
+        default=None,
+        description="How SMI numbers the cards. Unless set, only users' own programs on CUDA get "
+        "`device`.",
+    )
+    smi_driver_version: Annotated[str, Field(min_length=1, max_length=60)] | None = Field(
+        default=None,
+        description="SMI's text for the driver's version; by default 580.0.0 or 7.1.0.",
+    )
+    peer_access: bool = Field(default=False, description="Two cards are peers if both have it.")
+    vmm: bool = Field(default=True, description="Whether memory can be mapped.")
+    pools: bool = Field(default=True, description="Whether there is stream-ordered allocation.")
+    pinned_limit: Amount = Field(
+        default=2 * GiB, description="How much can be pinned under wsl and windows."
+    )
+    spill: Amount = Field(
+        default=16 * GiB,
+        description="How much system memory all cards together can overflow into, under wsl and "
+        "windows.",
+    )
+    host_backing: Annotated[Size, Field(ge=MiB, le=TiB)] | None = Field(
+        default=None,
+        description="How much device and pinned memory together Windows can back, under wsl and "
+        "windows. Past it both are refused, however much is free. By default there is no limit.",
+    )
+    link_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = Field(
+        default=25 * 10**9,
+        description="Bytes a second each way, from pinned memory or a peer, in modelled time.",
+    )
+    pageable_bandwidth: Annotated[Size, Field(ge=MiB, le=TiB)] = Field(
+        default=12 * 10**9, description="The same from pageable memory, if the link is as fast."
+    )
+    cards: dict[int, Card] = Field(
+        default_factory=dict, description="Those of cards 1 to 7 that differ from card 0."
+    )
+    display: tuple[CardIndex, ...] = Field(
+        default=(), description="Cards on which SMI lists a display server."
+    )
     neighbour: Neighbour | None = None
-    defects: tuple[Defect, ...] = ()
+    defects: tuple[Defect, ...] = Field(
+        default=(), description="Defects of real drivers to imitate."
+    )
 
     @model_validator(mode="before")
     @classmethod

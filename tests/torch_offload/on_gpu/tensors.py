@@ -73,10 +73,11 @@ def test_only_the_tensor_frees_its_block(allocator, control):
     assert control.ledger().device_bytes == before
 
 
-@pytest.mark.parametrize("page", ["reference.md", "offload.md"])
-def test_the_manuals_example_runs(page):
-    text = (Path(__file__).parents[3] / "docs" / page).read_text()
-    (example,) = re.findall(r"```python\n(import torch\n.*?)```", text, re.DOTALL)
+@pytest.mark.parametrize("subject", ["vramlab.offload(", "allocator.empty("])
+def test_the_manuals_example_runs(subject):
+    text = (Path(__file__).parents[3] / "docs" / "offload.md").read_text()
+    examples = re.findall(r"```python\n(import torch\n.*?)```", text, re.DOTALL)
+    (example,) = [each for each in examples if subject in each]
     exec(example, names := {})
     if allocator := names.get("allocator"):
         allocator.close()

@@ -1,4 +1,11 @@
-"""What to try: a step for each cause that the evidence supports, likeliest first."""
+"""What to try: a step for each cause that the evidence supports, likeliest first.
+
+It was scored once on 21 logs from GitHub issues, which were collected after the rules were written
+and model-labelled with a pattern for each thread's cure. It named the cure in 14, and in its first
+step in 10, with 3.4 steps on average; advice by verdict and server alone scored 13, 9 and 3.0. Of
+the 11 cures that a user confirmed, it named 6. The rules have since been adjusted to some misses.
+Only one log had a traceback, so the score says nothing of the advice by phase.
+"""
 
 from vramlab.diagnose.explain.allocator_settings import setting_steps
 from vramlab.diagnose.explain.failure import Clue, Diagnosis, Failure, Verdict

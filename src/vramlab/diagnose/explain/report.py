@@ -1,4 +1,10 @@
-"""Everything that `vramlab explain` found in one input, and its JSON form."""
+"""Everything that `vramlab explain` found in one input, and its JSON form.
+
+In JSON, a failure has the fields of `Diagnosis` and the public ones of `Failure` (failure.py), and
+`advice`. Where there are allocations, `held` is a `Moment` (holders/analysis.py), `settings` is a
+`SettingTrials` (replay/settings.py), and each of `cards` is a `CardUse` (traced.py). Only the first
+999 distinct failures and the last are listed.
+"""
 
 import contextlib
 import dataclasses

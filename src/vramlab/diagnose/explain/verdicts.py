@@ -1,4 +1,8 @@
-"""The arithmetic that turns a failure's figures into a verdict."""
+"""The arithmetic that turns a failure's figures into a verdict.
+
+The first cause that fits is the verdict. Another is a candidate if it is near a threshold, or would
+cover the request too. The thresholds are rules of thumb, and were not measured.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,16 @@
-"""What each block is for: as the process was seen to use it, or else by its stack and its life."""
+"""What each block is for: as the process was seen to use it, or else by its stack and its life.
+
+kind             in a live process                      by a stack, as in any snapshot
+weights          ever a parameter or a buffer           made as a module is built, moved or loaded
+gradients        a `.grad` after a pass or a step       made in backward, and outlives it
+optimizer_state  in an optimizer's `state`              made in a step, and outlives it
+activations      made in a `forward`, or freed by a backward pass
+temporaries      the rest of what a backward pass or a step makes
+workspaces       named by a virtual GPU or by C++ frames; else cuBLAS's, by size and place
+other            none of these, such as inputs
+
+A block counts at the size that was asked for, until its free completes.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter

@@ -1,1 +1,1 @@
-"""Replaying a recorded job's allocations on any allocator target. See docs/replay.md."""
+"""Replaying a recorded job's allocations on any allocator target. See docs/oom.md."""

@@ -1,4 +1,10 @@
-"""What `vramlab replay` found, as JSON and for a terminal."""
+"""What `vramlab replay` found, as JSON and for a terminal.
+
+A target's sizes are the largest over its `devices`, and its `driver_calls` their sum by kind: those
+that allocate, free, reserve, create, map, grant access, unmap or release. After an error, only the
+peak live bytes are known. `failed_with_bytes` is what the job had if it ran out: PyTorch's segments
+and the driver's free memory.
+"""
 
 from collections import Counter
 from dataclasses import dataclass

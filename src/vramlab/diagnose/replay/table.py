@@ -1,4 +1,8 @@
-"""Traces as CSV: op, id and bytes, and optionally stream and device."""
+"""Traces as CSV: op, id and bytes, and optionally stream and device.
+
+Spreadsheets' habits are accepted: any letter case, other delimiters, title lines, empty rows, `#`
+comments and thousands separators. A size that is ambiguous (4.096) or rounded (4.2E+07) is not.
+"""
 
 import csv
 import itertools

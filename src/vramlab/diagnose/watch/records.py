@@ -1,4 +1,8 @@
-"""The lines of a recording, format 1. Readers ignore fields and types that they do not know."""
+"""The lines of a recording, format 1. Readers ignore fields and types that they do not know.
+
+A `sample` is written when a figure changes, and every 10 s. A card's `id` is its PCI address. The
+host's figures are in steps of 16 MiB.
+"""
 
 from typing import Annotated
 
