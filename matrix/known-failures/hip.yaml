@@ -1,6 +1,13 @@
 # yaml-language-server: $schema=../../schemas/known-failures.schema.json
 # What AMD's own HIP does wrong on virtual GPUs, each with its cause in AMD's source. Paths are under
-# projects/clr in ROCm/rocm-systems. It also shows two defects that drivers.yaml has.
+# projects/clr in ROCm/rocm-systems, which was read near each version and not at its tag.
+# drivers.yaml has two more that 7.2.4 shows: a refused hipMallocAsync keeps the card (not with
+# DEBUG_HIP_MEM_POOL_VMHEAP=0, under which driver-pool passes every case), and hipMemSetAccess
+# refuses some sizes. Two others, in 6.3.3, 6.4.3 and 7.2.4, fail no test:
+# - hipMemMap reports success when HSA refuses, and the handle's memory never returns:
+#   VirtualGPU::submitVirtualMap only logs. Virtual HIP answers alike.
+# - hipMemset of a block on a device that cannot be a peer crashes: VirtualGPU::fillMemory uses the
+#   null that getRocMemory gives. Virtual HIP lets it pass.
 format: 1
 known_failures:
   - target: driver
@@ -24,7 +31,8 @@ known_failures:
       (rocclr/platform/vmheap.cpp).
     link: https://github.com/ROCm/rocm-systems/issues/11690
 
-  # Only where kernel arguments are in device memory, as on MI300.
+  # Only where kernel arguments are in device memory: `--matrix full --only machine=mi300x`.
+  # Nothing keeps the reference from this crash.
   - target: driver
     test: test_a_stream_on_a_full_card_is_made_or_refused
     cell: *linux

@@ -1,4 +1,4 @@
-"""What takes minutes to show. docs/faults.md has the figures."""
+"""What takes minutes to show. docs/evidence.md has the figures."""
 
 import pytest
 

@@ -53,7 +53,7 @@ def build(vendor, source, *flags):
         vendor, source, program, str(launch.library_dir(vendor) / LIBRARIES[vendor])
     )
     if command is None:
-        pytest.skip(f"needs the {vendor} headers; see VRAMLAB_HIP_INCLUDE in docs/repro.md")
+        pytest.skip(f"needs the {vendor} headers; see docs/failures.md#packs")
     built = subprocess.run([*command, "-Wall", "-Werror", *flags], capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     return program

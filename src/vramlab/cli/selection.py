@@ -32,5 +32,9 @@ Only = Annotated[
 ]
 Require = Annotated[
     list[str] | None,
-    Option("--require", metavar="AXIS=VALUE", help="Exit 3 unless this can be run. Repeatable."),
+    Option(
+        "--require",
+        metavar="AXIS=VALUE",
+        help="Exit 3 unless this can be run. On hardware, devices=N means at least N. Repeatable.",
+    ),
 ]

@@ -2,6 +2,11 @@
 
 SMI numbers cards in its own order and ignores the visibility variables, so a card is always
 looked up by PCI address. Whatever SMI cannot tell is None, and `gaps` says why.
+
+On ROCm each question goes to the first source that can answer it: the library (memory, and in ROCm
+7.0 also processes and the version, whose structures differ elsewhere); the `amdsmi` that came with
+it; sysfs; an `amdsmi` that the user installed. sysfs lacks processes that only draw, a process's
+own memory on a partitioned card or in a container, and the version of a stock kernel's driver.
 """
 
 import functools

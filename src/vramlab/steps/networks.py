@@ -1,6 +1,7 @@
 """The generated models: residual blocks of frozen weights, each with a trainable adapter.
 
-A shape is one thing that real models have and the plain one lacks. docs/contract.md lists them.
+A shape is one thing that real models have and the plain one lacks. targets/functions.py
+lists them.
 """
 
 import functools

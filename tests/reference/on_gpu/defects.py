@@ -1,4 +1,11 @@
-"""Run on a machine that has one defect switched on. VERDICT is what the self-check should say."""
+"""Run on a machine that has one defect switched on. VERDICT is what the self-check should say.
+
+The self-check finds unmap-keeps-memory, release-leaks (losing 32 MiB itself),
+fresh-mappings-lose-writes and handles-alias, and the reference then takes plain segments, as it
+does when addresses run out. It maps pages of one size, unmaps them singly, and uses neither pools
+nor peer copies, so those defects pass it by. A pinned copy that fails is repeated from pageable
+memory.
+"""
 
 import ctypes
 import mmap

@@ -25,7 +25,8 @@ Tests = Annotated[
 ]
 Keyword = Annotated[str | None, Option("-k", metavar="EXPR", help="As pytest's -k.")]
 Processes = Annotated[
-    int | None, Option("-n", min=0, max=256, metavar="N", help="Workers. Default: one a core.")
+    int | None,
+    Option("-n", min=0, max=256, metavar="N", help="Workers. Spare ones share a group's cases."),
 ]
 Strict = Annotated[bool, Option("--strict", help="Ignore the known-failure files.")]
 KnownFailureFiles = Annotated[
@@ -39,6 +40,10 @@ AllowShared = Annotated[
 MayOverfill = Annotated[
     bool,
     Option("--risk-windows-crash", help="Overfill cards under WSL, which can crash Windows."),
+]
+PytestArguments = Annotated[
+    list[str] | None,
+    Argument(metavar="[-- PYTEST_ARGS]", help="Options that run no test are refused."),
 ]
 Duration = Annotated[
     str | None, Option(metavar="TIME", help="How long each soak test lasts, such as 10m.")
@@ -65,7 +70,7 @@ def command(
     seed: Annotated[int, Option(min=0, metavar="N", help="For generated sequences.")] = 0,
     shard: Annotated[str, Option(metavar="I/N", help="Run part I of N, from 1.")] = "1/1",
     out: Annotated[Path, Option(metavar="DIR", help="For results.")] = Path("vramlab-results"),
-    pytest_args: Annotated[list[str] | None, Argument(metavar="[-- PYTEST_ARGS]")] = None,
+    pytest_args: PytestArguments = None,
 ) -> None:
     """Run the suite on each target in each cell of a matrix."""
     from vramlab.runner.execute.options import RunOptions, parse_shard
