@@ -192,6 +192,29 @@ void zero_fill(Range range) {
   memset(bytes_at(pages.end), 0, range.end - pages.end);
 }
 
+static bool is_mostly_zero(Range range) {
+  constexpr uint64_t kSamples = 7;
+  for (uint64_t sample = 1; sample <= kSamples; ++sample) {
+    // Off the round offsets, where a sampled pattern would be.
+    const Address at = range.begin + range.size() / (kSamples + 2) * sample;
+    if (!is_all_zero(bytes_at(at), 64)) return false;
+  }
+  return true;
+}
+
+void copy_to_device(Address to, Range from) {
+  if (from.size() < kMiB || !is_mostly_zero(from)) {
+    memmove(bytes_at(to), bytes_at(from.begin), from.size());
+    return;
+  }
+  zero_fill({to, to + from.size()});
+  for (uint64_t done = 0; done < from.size(); done += host_page_bytes()) {
+    const uint64_t size_bytes = std::min(host_page_bytes(), from.size() - done);
+    const char* source = bytes_at(from.begin + done);
+    if (!is_all_zero(source, size_bytes)) memcpy(bytes_at(to + done), source, size_bytes);
+  }
+}
+
 void make_accessible(Range range) {
   const Range pages = pages_around(range);
   mprotect(bytes_at(pages.begin), pages.size(), PROT_READ | PROT_WRITE);

@@ -66,6 +66,8 @@ Range pages_around(Range range);
 // Give whole pages back to the host; they read as zero afterwards.
 void discard_pages(Range range);
 void zero_fill(Range range);
+// From host memory. A large source that is mostly zeros costs the device only its other pages.
+void copy_to_device(Address to, Range from);
 // Undo any protection that the program has put on part of an arena.
 void make_accessible(Range range);
 // Move contents to untouched memory, at a cost that depends on how much was ever written.

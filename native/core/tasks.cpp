@@ -25,7 +25,12 @@ bool is_still_there(const Region& region, const Origin& origin) {
 
 void copy_rows(const Region& to, const Region& from) {
   for (uint64_t row = 0; row < to.height; ++row) {
-    memmove(bytes_at(to.row(row).begin), bytes_at(from.row(row).begin), to.width_bytes);
+    // Two device addresses may show the same pages, which must not be cleared before they are read.
+    if (to.space == Space::device && from.space != Space::device) {
+      copy_to_device(to.row(row).begin, from.row(row));
+    } else {
+      memmove(bytes_at(to.row(row).begin), bytes_at(from.row(row).begin), to.width_bytes);
+    }
   }
 }
 

@@ -89,6 +89,7 @@ class Supervisor:
             state.plan.matrix.start_up_limit,
             test_globs=state.options.test_globs,
             list_only=self._first.refusal is not None,
+            names_every_test=not state.tests,
             shard_count=shard.count,
             shard_starts={group.id: _shard_start(group.id, shard) for group in groups},
             parent_pid=os.getpid(),
@@ -190,7 +191,7 @@ class Supervisor:
         state = self._state
         state.kinds.update(event["kinds"])
         state.tests.update(event["tests"], (START_UP, SHUT_DOWN))
-        for glob in state.options.test_globs:
+        for glob in state.options.test_globs if self._assignment.names_every_test else ():
             is_known = any(names_test(glob, test) for test in event["tests"])
             if event["tests"] and not is_known and not self._uncollectable:
                 raise UsageError(f"--test: {_unknown_test(glob, event['tests'])}")

@@ -48,6 +48,8 @@ class Assignment:
     start_up_limit_s: float
     test_globs: list[str] = field(default_factory=list)
     list_only: bool = False
+    names_every_test: bool = True
+    """Even those for other kinds of target, which one group of a run has to do."""
     # This process takes a group's sorted cases from `shard_starts[id]` on, in steps of the count.
     shard_count: int = 1
     shard_starts: dict[str, int] = field(default_factory=dict)

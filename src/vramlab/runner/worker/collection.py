@@ -62,6 +62,17 @@ class Collector:
         self.group_case_ids: dict[str, list[str]] = {}
         self.shard_items: list[pytest.Item] = []
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, obj: object
+    ) -> list[pytest.Item] | None:
+        """Spares pytest the making of items that would all be dropped."""
+        if self.assignment.names_every_test or not inspect.isfunction(obj):
+            return None
+        marks = [*getattr(obj, "pytestmark", ()), *collector.iter_markers()]
+        is_wanted = any(self._is_for(group, marks) for group in self.assignment.groups)
+        return None if is_wanted else []
+
     # Last, so that the target and cell end the test's name and can be taken off it again.
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -71,8 +82,8 @@ class Collector:
         _check_markers(test)
         places = self._places(frozenset(a for mark in test.iter_markers("axes") for a in mark.args))
         # One place that will be dropped still makes the test's name known.
-        targets = self._targets_of_its_kind(test)
-        places = [place for place in places if place[0].target in targets] or places[:1]
+        marks = list(test.iter_markers())
+        places = [place for place in places if self._is_for(place[0], marks)] or places[:1]
         if CASE_FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(CASE_FIXTURE)
         labels = [pytest_id(group.target, cell) for group, cell in places]
@@ -131,22 +142,22 @@ class Collector:
         depth = item.get_closest_marker("depth")
         if (depth.args[0] if depth else "quick") not in _TEST_DEPTHS[self.assignment.worker.depth]:
             return False
-        for mark in item.iter_markers("targets"):
-            if not any(fnmatchcase(case.group.target, name) for name in mark.args):
-                return False
-        for mark in item.iter_markers("offering"):
-            if not any(feature in case.group.offers for feature in mark.args):
-                return False
         for mark in item.iter_markers("only"):
             for axis, wanted in mark.kwargs.items():
                 values = wanted if isinstance(wanted, tuple | list | set | range) else (wanted,)
                 if getattr(case.cell, ATTRIBUTES.get(axis, axis)) not in values:
                     return False
-        return case.group.target in self._targets_of_its_kind(item)
+        return self._is_for(case.group, list(item.iter_markers()))
 
-    def _targets_of_its_kind(self, test: pytest.Item) -> set[str]:
-        kinds = [mark.name for mark in test.iter_markers() if mark.name in _KINDS]
-        return {target for target, kind in self.kinds.items() if not kinds or kind in kinds}
+    def _is_for(self, group: Group, marks: list[pytest.Mark]) -> bool:
+        """Whether these markers choose the group's target."""
+        for mark in marks:
+            if mark.name == "targets" and not any(fnmatchcase(group.target, n) for n in mark.args):
+                return False
+            if mark.name == "offering" and not set(mark.args) & set(group.offers):
+                return False
+        kinds = [mark.name for mark in marks if mark.name in _KINDS]
+        return not kinds or self.kinds[group.target] in kinds
 
     def time_limit_s(self, item: pytest.Item) -> float:
         mark, worker = item.get_closest_marker("time_limit"), self.assignment.worker
