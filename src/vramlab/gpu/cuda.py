@@ -4,9 +4,8 @@ import ctypes
 import functools
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 
-from vramlab.gpu.driver import NO_SWITCH, Driver
+from vramlab.gpu.driver import Driver, switch_of_device
 from vramlab.gpu.loaded import already_loaded
 
 _RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "cudart64_13.dll", "cudart64_12.dll")
@@ -28,15 +27,15 @@ class CudaDriver(Driver):
     def current_device(self) -> int | None:
         return self.calls.get("get_device") if self.calls.get("get_context") else None
 
+    def is_current(self, device: int) -> bool:
+        return self.calls.get("get_context") == self.context(device)
+
     def set_device(self, device: int) -> None:
         self.calls.check("set_context", self.context(device))
 
-    def using(self, device: int) -> AbstractContextManager[None]:
+    @switch_of_device
+    def using(self, device: int) -> Iterator[None]:
         previous = self.calls.get("get_context")
-        return NO_SWITCH if previous == self.context(device) else self._switch(device, previous)
-
-    @contextmanager
-    def _switch(self, device: int, previous: int) -> Iterator[None]:
         self.set_device(device)
         try:
             yield

@@ -5,17 +5,18 @@ of the current device, and calls that take no device act on the current one.
 """
 
 import ctypes
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import byref, c_size_t, c_uint64
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from vramlab.gpu import abi
 from vramlab.gpu.calls import Calls
 from vramlab.gpu.errors import InvalidValue
 
-NO_SWITCH = nullcontext()
+_NO_SWITCH = nullcontext()
 
 
 class DeviceInfo(NamedTuple):
@@ -29,6 +30,19 @@ class DeviceInfo(NamedTuple):
 class MemoryInfo(NamedTuple):
     free_bytes: int
     total_bytes: int
+
+
+def switch_of_device(
+    switch: Callable[[Any, int], Iterator[None]],
+) -> Callable[[Any, int], AbstractContextManager[None]]:
+    """As `contextmanager`, but costs one driver call where the device is current, as is usual."""
+    switching = contextmanager(switch)
+
+    @functools.wraps(switch)
+    def using(driver: "Driver", device: int) -> AbstractContextManager[None]:
+        return _NO_SWITCH if driver.is_current(device) else switching(driver, device)
+
+    return using
 
 
 class Driver(ABC):
@@ -50,14 +64,14 @@ class Driver(ABC):
         """None in a CUDA thread that has no context. A new HIP thread starts on device 0."""
 
     @abstractmethod
+    def is_current(self, device: int) -> bool: ...
+
+    @abstractmethod
     def set_device(self, device: int) -> None: ...
 
     @abstractmethod
     def using(self, device: int) -> AbstractContextManager[None]:
-        """Make `device` current for a `with` block, then put back whatever was current.
-
-        Mostly it is current already. Then nothing is put back, so the block must not change it.
-        """
+        """Make `device` current for a `with` block, which must leave it so, and then undo that."""
 
     @abstractmethod
     def take_pending_error(self) -> int:

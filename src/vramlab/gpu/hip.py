@@ -1,11 +1,10 @@
 """HIP's runtime API, in which every thread has a current device."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_size_t
 
 from vramlab.gpu import abi
-from vramlab.gpu.driver import NO_SWITCH, Driver
+from vramlab.gpu.driver import Driver, switch_of_device
 
 
 def spell_version(number: int) -> str:
@@ -24,15 +23,15 @@ class HipDriver(Driver):
     def current_device(self) -> int:
         return self.calls.get("get_device")
 
+    def is_current(self, device: int) -> bool:
+        return self.calls.get("get_device") == device
+
     def set_device(self, device: int) -> None:
         self.calls.check("set_device", device)
 
-    def using(self, device: int) -> AbstractContextManager[None]:
-        previous = self.calls.get("get_device")
-        return NO_SWITCH if previous == device else self._switch(device, previous)
-
-    @contextmanager
-    def _switch(self, device: int, previous: int) -> Iterator[None]:
+    @switch_of_device
+    def using(self, device: int) -> Iterator[None]:
+        previous = self.current_device()
         self.set_device(device)
         try:
             yield

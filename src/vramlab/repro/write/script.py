@@ -41,6 +41,7 @@ _STAND_INS = {
     "Violation": "AssertionError",
     "InvalidValue": "RuntimeError",
     "StepResult": "",
+    "switch_of_device": "contextmanager",
 }
 
 
