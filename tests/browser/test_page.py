@@ -92,14 +92,52 @@ def test_a_leak_is_drawn_rising_and_a_steady_line_level(show):
     expect(page.locator("#plots")).to_contain_text("0 B to 32 MiB (+32 MiB)")
 
 
+def test_failures_come_first_and_known_ones_after_the_grid(show):
+    known = case("old", "known-failure", known_failure=Explanation(reason="reported"))
+    silent = PlannedGroup(id="silent", target="other", virtual=False, cells=[CELL])
+    cases = [case("fine"), case("idle", "not-run"), known, case("mended", "unexpected-pass")]
+    page = show([*cases, case("broken", "failed")], plan=Plan(groups=[silent]), notes=["a note"])
+    expect(page.locator("#findings h3 code")).to_have_text(["broken", "mended"])
+    expect(page.locator("#known h3 code")).to_have_text(["old"])
+    expect(page.locator("#findings .command").first).to_be_in_viewport()
+    parts = ["#findings", "#missing", "body > .note", "#grid", "#known", "#cases"]
+    assert sorted(parts, key=lambda part: page.locator(part).bounding_box()["y"]) == parts
+
+
+def plotted(test, outcome, device_mib, host_mib=(9, 9, 9)):
+    lines = {"device_bytes": device_mib, "host_bytes": host_mib}
+    series = {name: [mib << 20 for mib in line] for name, line in lines.items()}
+    return case(test, outcome, details={"series": {"time_s": [0, 1, 2]} | series})
+
+
+def test_a_flat_plot_folds_away_unless_its_case_failed(show):
+    flat = [plotted("level", "passed", [64] * 3), plotted("noisy", "passed", [64, 68, 66])]
+    moving = [
+        plotted("growing", "passed", [64, 66, 69]),
+        plotted("peaking", "passed", [64, 99, 64]),
+        plotted("rising_on_the_host", "passed", [64] * 3, host_mib=[9, 19, 29]),
+    ]
+    failing = [plotted("broken", "failed", [64] * 3), plotted("old", "known-failure", [64] * 3)]
+    page = show([*flat, *moving, *failing])
+    on_show = page.locator("#plots figure:visible code")
+    expect(on_show).to_have_text([each.test for each in failing + moving])
+    page.get_by_text("2 flat plots").click()
+    expect(on_show).to_have_text([each.test for each in failing + moving + flat])
+    page.fill("#search", "level")
+    expect(on_show).to_have_text(["level"])
+    page.fill("#search", "growing")
+    expect(page.locator("#flat")).to_be_hidden()
+
+
 def test_any_text_stays_text(show):
     texts = dict.fromkeys(("target", "message", "rule", "traceback"), MARKUP)
     known = Explanation(reason=MARKUP, link="javascript:alert(1)")
-    cases = [case(MARKUP, "known-failure", known_failure=known, **texts), case(f"{MARKUP}2")]
+    flat = case(f"{MARKUP}2", details={"series": {"time_s": [0], f"{MARKUP}_bytes": [0]}})
+    cases = [case(MARKUP, "known-failure", known_failure=known, **texts), flat]
     page = show(cases, name=MARKUP, notes=[MARKUP])
     page.locator(".case summary").last.click()
     expect(page.locator(".case .command pre")).to_have_text(f"vramlab run --test {MARKUP}2")
-    for part in ("#grid", ".finding dl", "#runs", "body > .note"):
+    for part in ("#grid", ".finding dl", "#flat code", "#flat .legend", "#runs", "body > .note"):
         expect(page.locator(part)).to_contain_text(MARKUP)
     expect(page.locator("img, a")).to_have_count(0)
 

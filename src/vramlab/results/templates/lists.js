@@ -64,8 +64,7 @@ function caseRow(item) {
   return row;
 }
 
-function drawList(section, items, draw, pageSize, count) {
-  const list = section.querySelector("div");
+function drawPages(list, items, draw, pageSize) {
   const more = make("button", { className: "more" });
   let shown = 0;
   more.onclick = () => {
@@ -76,6 +75,29 @@ function drawList(section, items, draw, pageSize, count) {
   };
   list.replaceChildren(more);
   more.onclick();
+}
+
+function drawList(section, items, draw, pageSize, count) {
+  drawPages(section.querySelector("div"), items, draw, pageSize);
   section.querySelector("h2 span").textContent = count;
   section.hidden = !items.length && section.id !== "cases";
+}
+
+function drawFindings(section, failures) {
+  const found = [...groupBy(failures, (item) => item.extra.finding).values()];
+  const spread = `${counted(found.length, "kind")} in ${counted(failures.length, "case")}`;
+  drawList(section, found, finding, 10, spread);
+}
+
+/** A failure's plot stays open even if flat, since that rules out a leak. */
+function drawPlots(section, items) {
+  const folds = groupBy(items, (item) => !item.extra.finding && isFlat(item.extra.series));
+  const [open = [], flat = []] = [folds.get(false), folds.get(true)];
+  drawList(section, open, figure, 6, "change since the first reading");
+  section.hidden = !items.length;
+  const fold = section.querySelector("#flat");
+  fold.hidden = !flat.length;
+  fold.querySelector("summary").textContent =
+    `${counted(flat.length, "flat plot")} (within ${size(FLAT_SPAN_BYTES)}, and no failure)`;
+  drawPages(fold.querySelector("div"), flat, figure, 6);
 }

@@ -33,7 +33,7 @@ function chooseBox(choice) {
   chosen.box = choice;
   draw();
   if (choice) {
-    const first = ["findings", "cases"].map(part).find((section) => !section.hidden);
+    const first = ["findings", "known", "cases"].map(part).find((section) => !section.hidden);
     scrollTo(0, first.offsetTop - part("filters").offsetHeight - 12);
   }
 }
@@ -75,11 +75,9 @@ function draw() {
   if (chosen.box) items = items.filter(isInBox);
 
   const failures = items.filter((item) => item.extra.finding);
-  const found = [...groupBy(failures, (item) => item.extra.finding).values()];
-  const plotted = items.filter((item) => item.extra.series);
-  const spread = `${counted(found.length, "kind")} in ${counted(failures.length, "case")}`;
-  drawList(part("findings"), found, finding, 10, spread);
-  drawList(part("plots"), plotted, figure, 6, "change since the first reading");
+  drawFindings(part("findings"), failures.filter((item) => item.outcome !== "known-failure"));
+  drawFindings(part("known"), failures.filter((item) => item.outcome === "known-failure"));
+  drawPlots(part("plots"), items.filter((item) => item.extra.series));
   drawList(part("cases"), items, caseRow, 50, `${number(items.length)} of ${number(cases.length)}`);
 }
 

@@ -4,6 +4,14 @@ const MiB = 2 ** 20;
 const PLOT = { width: 420, height: 170, left: 66, right: 16, top: 10, bottom: 22 };
 // A smaller scale would make noise look like a leak.
 const LEAST_SPAN_BYTES = 8 * MiB;
+const FLAT_SPAN_BYTES = 4 * MiB;
+
+function isFlat(series) {
+  return Object.values(series).every((points) => {
+    const values = points.map(([, value]) => value);
+    return Math.max(...values) - Math.min(...values) <= FLAT_SPAN_BYTES;
+  });
+}
 
 function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, Math.abs(bytes))) / 10));
