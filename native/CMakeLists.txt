@@ -19,7 +19,8 @@ set(VRAMLAB_SANITIZE "" CACHE STRING "Build the tests under address,undefined or
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  message(WARNING "Virtual GPUs need Linux and a C++17 compiler; installing without them")
+  message(WARNING "Installing without virtual GPUs: building them needs Linux and a C++17 "
+    "compiler. The manylinux wheel has them ready built.")
   install(CODE "")  # so that there is an install step, which does nothing
   return()
 endif()
@@ -35,6 +36,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1")  # every pip install pays for the build, and 
 add_compile_options(-Wall -Wextra $<$<BOOL:${VRAMLAB_WERROR}>:-Werror>)
 add_compile_options(-fno-optimize-sibling-calls)  # --check names a refused call by its frame
 add_link_options(LINKER:--as-needed LINKER:-z,nodelete)
+link_libraries(-pthread ${CMAKE_DL_LIBS})  # libraries of their own before glibc 2.34
 if(VRAMLAB_SANITIZE)
   add_compile_options(-fsanitize=${VRAMLAB_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${VRAMLAB_SANITIZE})
@@ -59,11 +61,11 @@ function(vramlab_front_end target folder file_name)
   # comfy-aimdo overwrites the first instructions of some functions; give it room.
   target_compile_options(${target}_objects PRIVATE -fpatchable-function-entry=16 -fno-exceptions)
   add_library(${target} SHARED $<TARGET_OBJECTS:${target}_objects>)
-  target_link_libraries(${target} PUBLIC vramlab_core PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PUBLIC vramlab_core)
   vramlab_place(${target} ${folder} ${file_name})
   if(file_name MATCHES "^(.+\\.so)\\.")
     add_library(${target}_alias SHARED $<TARGET_OBJECTS:${target}_objects>)
-    target_link_libraries(${target}_alias PRIVATE vramlab_core ${CMAKE_DL_LIBS})
+    target_link_libraries(${target}_alias PRIVATE vramlab_core)
     target_link_options(${target}_alias PRIVATE LINKER:-F,${file_name})
     vramlab_place(${target}_alias ${folder} ${CMAKE_MATCH_1})
   endif()

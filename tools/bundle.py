@@ -38,11 +38,23 @@ def pip(*arguments: str | Path) -> None:
         sys.exit(status)
 
 
-def gather_wheels(wheels: Path, pythons: list[str], arch: str, more: list[str]) -> None:
+def build_wheel(wheels: Path, arch: str) -> None:
     # Virtual GPUs can be compiled only for the builder's own kind of machine.
-    is_native = (sys.platform, platform.machine()) == ("linux", arch)
-    setting = f"build-dir={ROOT / '.nox' / 'build'}" if is_native else "wheel.cmake=false"
+    setting = "wheel.cmake=false"
+    if (sys.platform, platform.machine()) == ("linux", arch):
+        import manylinux  # which only Linux can import
+
+        if manylinux.find_conda():
+            sdist, _ = manylinux.build(wheels)
+            sdist.unlink()
+            return
+        print("With no micromamba, mamba or conda, virtual GPUs will need this machine's glibc.")
+        setting = f"build-dir={ROOT / '.nox' / 'build'}"
     pip("wheel", "--no-deps", "--wheel-dir", wheels, f"--config-settings={setting}", ROOT)
+
+
+def gather_wheels(wheels: Path, pythons: list[str], arch: str, more: list[str]) -> None:
+    build_wheel(wheels, arch)
     [vramlab] = wheels.iterdir()
     platforms = [f"--platform=manylinux{glibc}_{arch}" for glibc in GLIBCS]
     for python in pythons:

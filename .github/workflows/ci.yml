@@ -42,6 +42,13 @@ jobs:
         env:
           SESSION: ${{ matrix.session }}
           VRAMLAB_CHROMIUM: google-chrome
+      - if: matrix.session == 'package'
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: dist
+          path: dist
+          if-no-files-found: error
+          overwrite: true
 
   windows:
     name: Windows

@@ -31,6 +31,7 @@ jobs:
           - {session: packages}
           - {session: twins}
           - {session: corpus}
+          - {session: git-install}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

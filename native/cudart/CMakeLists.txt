@@ -13,7 +13,7 @@ function(vramlab_runtime target major file_name)
   configure_file(exports.map.in ${target}.map @ONLY)
   add_library(${target} SHARED versioned.cpp $<TARGET_OBJECTS:cudart_common>)
   target_compile_definitions(${target} PRIVATE CUDART_MAJOR=${major})
-  target_link_libraries(${target} PRIVATE vramlab_cuda -pthread)
+  target_link_libraries(${target} PRIVATE vramlab_cuda)
   # Both versions are preloaded, and neither may call into the other.
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic
     LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/${target}.map)

@@ -26,7 +26,7 @@ vramlab_version_script(vramlab_hip_alias ${CMAKE_CURRENT_BINARY_DIR}/hip7.map)
 # HIP 6 is a filter too. hiprtc* are its alone: in the preloaded library they would hide libhiprtc's.
 add_library(vramlab_hip6 SHARED hiprtc.cpp $<TARGET_OBJECTS:vramlab_hip_objects>)
 target_compile_options(vramlab_hip6 PRIVATE -fno-exceptions)
-target_link_libraries(vramlab_hip6 PRIVATE vramlab_core ${CMAKE_DL_LIBS})
+target_link_libraries(vramlab_hip6 PRIVATE vramlab_core)
 target_link_options(vramlab_hip6 PRIVATE LINKER:-F,libamdhip64.so.7)
 vramlab_version_script(vramlab_hip6 ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 vramlab_place(vramlab_hip6 rocm/lib libamdhip64.so.6)

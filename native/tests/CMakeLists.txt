@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(vramlab_tests ${sources})
-target_link_libraries(vramlab_tests PRIVATE vramlab_core -pthread)
+target_link_libraries(vramlab_tests PRIVATE vramlab_core)
 set_target_properties(vramlab_tests PROPERTIES UNITY_BUILD ON INSTALL_RPATH "$ORIGIN/../lib")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
 
