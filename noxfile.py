@@ -154,7 +154,10 @@ def corpus(session: nox.Session) -> None:
 
 @nox.session
 def packs(session: nox.Session) -> None:
-    """A repro pack for each known bug of an offloader of models. Arguments choose targets."""
+    """A repro pack for each known bug of an offloader of models. Arguments choose targets.
+
+    For applications, run tools/packs.py in a Python that has their requirements.
+    """
     install_with_torch(session, "quantisers")
     session.install("--no-compile", "--no-deps", "trl==1.20.0")  # its offloading needs no more
     session.run("python", ROOT / "tools" / "packs.py", "vramlab-packs", *session.posargs)

@@ -22,7 +22,14 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--python", action="append", choices=PYTHONS, help="Repeatable. By default, all.")
     add("--arch", choices=["x86_64", "aarch64"], default="x86_64", help="Of the Linux machine.")
-    add("--with", action="append", default=[], dest="more", metavar="REQUIREMENT")
+    add(
+        "--with",
+        action="append",
+        default=[],
+        dest="more",
+        metavar="REQUIREMENT",
+        help="another package, such as comfy-aimdo, or numpy for a torch without it",
+    )
     add("--out", type=Path, default=ROOT / "dist" / "vramlab-bundle.pyz", metavar="FILE")
     options = parser.parse_args()
     for requirement in options.more:

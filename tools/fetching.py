@@ -76,3 +76,13 @@ def call(*words: str | Path, cwd: Path | None = None) -> str:
 def stop(reason: str) -> NoReturn:
     print(f"{Path(sys.argv[0]).name}: {reason}", file=sys.stderr)
     sys.exit(3)
+
+
+def find_conda() -> str | None:
+    return next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+
+
+def fetch_from_conda_forge(root: Path, *packages: str) -> None:
+    if not (conda := find_conda()):
+        stop("fetching from conda-forge needs micromamba, mamba or conda")
+    call(conda, "create", "-y", "-q", "-p", root, "--override-channels", "-cconda-forge", *packages)

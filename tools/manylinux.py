@@ -14,7 +14,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from fetching import cache_folder, call, stop
+from fetching import cache_folder, call, fetch_from_conda_forge, stop
 
 ROOT = Path(__file__).parents[1].resolve()
 ARCH = platform.machine()
@@ -27,19 +27,13 @@ LINKER_FLAGS = "-Wl,-z,defs -Wl,--enable-new-dtags"
 FOREIGN_CXX_SYMBOL = re.compile(r"(?m)^(?:_Z(?!N7vramlab|\d+hip)|__cxa_|__gxx_|_Unwind_)\S*")
 
 
-def find_conda() -> str | None:
-    return next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
-
-
 def fetch_toolchain() -> str:
     """What goes before `g++` or `nm` to make that program's path."""
     with cache_folder("toolchain", f"gcc-{GCC}-glibc-{GLIBC}-{ARCH}") as (root, is_new):
         if is_new:
-            if not (conda := find_conda()):
-                stop("the manylinux wheel's compiler is fetched by micromamba, mamba or conda")
             kind = "linux-64" if ARCH == "x86_64" else f"linux-{ARCH}"
             packages = (f"gxx_impl_{kind}={GCC}", f"sysroot_{kind}={GLIBC}")
-            call(conda, "create", "-yqp", root, "--override-channels", "-cconda-forge", *packages)
+            fetch_from_conda_forge(root, *packages)
             # This compiler would have all that it links look for libraries in its own folder.
             for specs in root.glob("lib/gcc/*/*/specs"):
                 text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text())

@@ -13,7 +13,7 @@ import re
 import shutil
 from pathlib import Path
 
-from fetching import cache_folder, call, private_apt, stop
+from fetching import cache_folder, call, fetch_from_conda_forge, private_apt, stop
 
 DEFAULT_SOURCE = "conda=6.3.3"
 DEBIAN_SUITES = ("sid", "experimental")
@@ -56,16 +56,8 @@ def fetched(source: str) -> Path:
             if source in DEBIAN_SUITES:
                 fetch_from_debian(source, root)
             else:
-                fetch_from_conda_forge(source.removeprefix("conda="), root)
+                fetch_from_conda_forge(root, source.replace("conda=", "hip-runtime-amd="))
     return root
-
-
-def fetch_from_conda_forge(version: str, root: Path) -> None:
-    tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
-    if tool is None:
-        stop("fetching from conda-forge needs micromamba, mamba or conda")
-    channel = ("--override-channels", "-c", "conda-forge")
-    call(tool, "create", "-y", "-q", "-p", root, *channel, f"hip-runtime-amd={version}")
 
 
 def fetch_from_debian(suite: str, root: Path) -> None:

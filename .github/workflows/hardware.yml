@@ -1,4 +1,4 @@
-# Real GPUs beside virtual ones. No event here can carry a fork's code. See docs/runners.md.
+# Real GPUs beside virtual ones. No event here can carry a fork's code. See docs/ci.md.
 name: Hardware
 
 on:

@@ -32,6 +32,10 @@ jobs:
           - {session: twins}
           - {session: corpus}
           - {session: git-install}
+          - {session: packs}
+          - {session: opinfo}
+          - {session: pytorch-tests}
+          - {session: bench}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import itemgetter
 from typing import Any, SupportsInt
 
 from vramlab.outcomes import Violation
@@ -40,9 +39,8 @@ class Graph(StepResult):
 
 def blocks_of(held: Block | list[Block]) -> list[tuple[Block, int]]:
     """Each with its address. One that was refused has none, and steps on it do nothing."""
-    if isinstance(held, list):
-        return [(block, block.address) for block in held if block.address is not None]
-    return [] if held.address is None else [(held, held.address)]
+    blocks = held if isinstance(held, list) else [held]
+    return [(block, block.address) for block in blocks if block.address is not None]
 
 
 class AllocatorSteps(Steps):
@@ -282,7 +280,7 @@ class AllocatorSteps(Steps):
     @step(Trait.OBSERVES | Trait.ALL_BLOCKS)
     def overlaps(self) -> Reading:
         spans = [span for span in blocks_of(list(self._live)) if span[0].size_bytes]
-        spans.sort(key=itemgetter(1))
+        spans.sort(key=lambda span: span[1])
         pairs = zip(spans, spans[1:])
         return count([f"{a} runs into {b}" for (a, x), (b, y) in pairs if x + a.size_bytes > y])
 

@@ -85,7 +85,10 @@ def why_unavailable() -> str | None:
     if sys.platform != "linux":
         return "virtual GPUs need Linux (WSL will do)"
     if _find_root() is None:
-        return "the virtual driver was not built; install a C++17 compiler and reinstall vramlab"
+        return (
+            "the virtual driver was not built; install vramlab's manylinux wheel, "
+            "or get a C++17 compiler and reinstall vramlab"
+        )
     return None
 
 

@@ -1,5 +1,7 @@
 """The driver's own allocators, with nothing on top."""
 
+from contextlib import nullcontext
+
 from vramlab import gpu
 from vramlab.gpu import abi
 from vramlab.targets.protocols import Setup
@@ -22,10 +24,7 @@ class PlainDriver:
             return self._driver.allocate(size_bytes)
 
     def free(self, address: int) -> None:
-        if self._driver.current_device() is not None:
-            self._driver.free(address)
-            return
-        with self._driver.using(0):
+        with self._driver.using(0) if self._driver.current_device() is None else nullcontext():
             self._driver.free(address)
 
     def close(self) -> None:
