@@ -50,8 +50,9 @@ def build_wheel(wheels: Path, arch: str) -> None:
     setting = "wheel.cmake=false"
     if (sys.platform, platform.machine()) == ("linux", arch):
         import manylinux  # which only Linux can import
+        from fetching import find_conda
 
-        if manylinux.find_conda():
+        if find_conda():
             sdist, _ = manylinux.build(wheels)
             sdist.unlink()
             return

@@ -136,3 +136,5 @@ int api::parse_pci_bus(const char* text) {
 }
 
 }  // namespace vramlab
+
+void vramlab_forget_machine() { vramlab::state<vramlab::Machine>().cards = 0; }

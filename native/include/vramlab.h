@@ -42,6 +42,9 @@ typedef struct {
 int vramlab_read_ledger(vramlab_ledger* ledger);
 void vramlab_reset_peaks(void);
 
+/* Read VRAMLAB_VIRTUAL anew at the next call. Only for a process whose driver has not started. */
+void vramlab_forget_machine(void);
+
 /* Reports. Each is a UTF-8 string that the caller passes to vramlab_free_report.
  *
  *   findings     [{"kind", "message", "count"}]; reading them clears them

@@ -89,6 +89,16 @@ def test_using_a_device_puts_back_what_a_new_thread_had(run_script, machine, at_
     assert run_script(PRELUDE + script, machine, devices=2).split() == ["1", str(at_first)]
 
 
+@both_vendors
+def test_using_the_current_device_undoes_a_change_inside_the_block(run_script, machine):
+    script = """
+    with driver.using(0):
+        driver.set_device(1)
+    assert driver.current_device() == 0
+    """
+    run_script(PRELUDE + script, machine, devices=2)
+
+
 @pytest.mark.parametrize(
     ("machine", "mask"), [("h100", "CUDA_VISIBLE_DEVICES"), ("mi300x", "HIP_VISIBLE_DEVICES")]
 )

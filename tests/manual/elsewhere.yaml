@@ -5,6 +5,9 @@ pip install nox: [.ci/run, pip install --quiet nox]
 pip install .: [.github/workflows/ci.yml, "run: pip install ."]
 pip install . comfy-aimdo==0.4.15: [.ci/run, nox --install-only -s tests]
 nox -s tests: [.ci/run, nox -R -s tests]
+nox -s package: &package [.ci/run, nox -s package]
+pip install dist/vramlab-*-manylinux*.whl: *package
+nox -s bench*: [.github/workflows/slow.yml, "{session: bench}"]
 nox -s corpus: [.github/workflows/slow.yml, "{session: corpus}"]
 
 # Over virtual libraries.

@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from vramlab.runner.worker.assignment import EventReader
+
 
 def test_a_crash_or_a_hang_fails_that_case_and_the_run_goes_on(project):
     project.tests("ctypes.string_at(0)", "test_crashes_on_import.py")
@@ -62,29 +64,54 @@ def test_spare_workers_run_cases_side_by_side_and_survive_a_crash_too(project):
     assert list(outcomes.values()) == ["passed"] * 7
 
 
-def test_a_halt_in_one_lane_ends_the_others(project):
-    project.tests("""
-        def test_fails():
-            raise RuntimeError
-        def test_endless():
-            threading.Event().wait()
-    """)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_halt_in_one_lane_ends_the_others(project, order):
+    tests = ["def test_fails(): raise RuntimeError", "def test_endless(): threading.Event().wait()"]
+    project.tests("\n".join(tests[::order]))
     project.run(f"vramlab run {project.one_group} -n 2 -- -x", status=1)
     assert project.outcomes() == {"test_fails": "failed"}
 
 
+def test_maxfail_counts_the_whole_groups_failures(project):
+    project.tests("""
+        @pytest.mark.parametrize("number", range(8))
+        def test_early_ones_fail(number):
+            assert number >= 3
+    """)
+    project.run(f"vramlab run {project.one_group} -n 2 -- --maxfail=3", status=1)
+    assert list(project.outcomes().values()) == ["failed"] * 3
+
+
+def test_xdist_is_refused_in_favour_of_the_runners_own_workers(project):
+    command = f"vramlab run {project.one_group} -- -p xdist.plugin -n 2"
+    assert "give -n to vramlab run" in project.run(command, status=2)
+
+
+def test_the_lane_that_lists_the_cases_is_read_first(tmp_path):
+    for lane in (*range(12, 0, -2), 0, *range(1, 12, 2)):
+        (tmp_path / f"{lane}.events").write_text(f'{{"event": {lane}}}\n')
+    assert EventReader(tmp_path).new_events()[0] == ("0", {"event": 0})
+
+
 def test_groups_that_share_a_starter_each_get_their_own_machine(project):
     project.tests("""
+        import psutil
         from vramlab import gpu
         from vramlab.gpu import host
         def test_machine(cell, case_details):
             case_details["found"] = [gpu.load(cell.vendor).device_count(), host.platform()]
             case_details["inherited"] = os.environ.get("LEFT_BEHIND")
             os.environ["LEFT_BEHIND"] = "by another group"
+            case_details["starter"] = psutil.Process().parent().ppid()
     """)
+    early_call = (
+        "getattr(ctypes.CDLL(None), 'cuDriverGetVersion', id)(ctypes.pointer(ctypes.c_int()))"
+    )
+    project.write("site/sitecustomize.py", f"import ctypes; {early_call}")
+    project.environment["PYTHONPATH"] = str(project.root / "site")
     project.run("vramlab run --virtual --target driver -n 1", status=0)
     cases = project.results().cases
-    assert len(cases) == 8
+    assert (len(cases), len({case.details.pop("starter") for case in cases})) == (8, 2)
     for case in cases:
         wanted = [case.cell["devices"], case.cell["platform"]]
         assert case.details == {"found": wanted, "inherited": None}

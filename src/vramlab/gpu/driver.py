@@ -8,15 +8,13 @@ import ctypes
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_size_t, c_uint64
 from typing import Any, ClassVar, NamedTuple
 
 from vramlab.gpu import abi
 from vramlab.gpu.calls import Calls
 from vramlab.gpu.errors import InvalidValue
-
-_NO_SWITCH = nullcontext()
 
 
 class DeviceInfo(NamedTuple):
@@ -32,15 +30,26 @@ class MemoryInfo(NamedTuple):
     total_bytes: int
 
 
+class _Staying:
+    def __init__(self, driver: "Driver", device: int) -> None:
+        self._driver, self._device = driver, device
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._driver.set_device(self._device)  # the block may have changed it
+
+
 def switch_of_device(
     switch: Callable[[Any, int], Iterator[None]],
 ) -> Callable[[Any, int], AbstractContextManager[None]]:
-    """As `contextmanager`, but costs one driver call where the device is current, as is usual."""
+    """As `contextmanager`, but cheaper where the device is current already, as is usual."""
     switching = contextmanager(switch)
 
     @functools.wraps(switch)
     def using(driver: "Driver", device: int) -> AbstractContextManager[None]:
-        return _NO_SWITCH if driver.is_current(device) else switching(driver, device)
+        return (_Staying if driver.is_current(device) else switching)(driver, device)
 
     return using
 
@@ -71,7 +80,7 @@ class Driver(ABC):
 
     @abstractmethod
     def using(self, device: int) -> AbstractContextManager[None]:
-        """Make `device` current for a `with` block, which must leave it so, and then undo that."""
+        """Make `device` current for a `with` block, then put back whatever was current."""
 
     @abstractmethod
     def take_pending_error(self) -> int:

@@ -64,6 +64,10 @@ class Control:
         del entries["device_count"]
         return Ledger(**entries)
 
+    def forget_machine(self) -> None:
+        """Before the driver starts: go by the environment as it is now."""
+        self._core.vramlab_forget_machine()
+
     def reset_peaks(self) -> None:
         self._core.vramlab_reset_peaks()
 

@@ -15,7 +15,7 @@ from vramlab.runner.execute.processes import kill_group, process_tree
 from vramlab.runner.worker.assignment import Launch
 from vramlab.virtual import launch
 
-# These are first read when the driver starts. The loader or Python may have read any other.
+# A fork can still change these. The loader or Python may have acted on any other.
 _MACHINE_VARIABLES = (launch.CONFIG_VARIABLE, "VRAMLAB_PLATFORM")
 _MOST_IDLE = 2  # for each thread: one a vendor
 

@@ -178,14 +178,14 @@ class WorkerProcess:
 
     def _read(self, events: EventReader) -> bool:
         new_events = events.new_events()
-        for process, event in new_events:
+        for lane, event in new_events:
             if self._is_dismissed:
                 break
-            stage, _ = self._stages.get(process, ({}, 0))
+            stage, _ = self._stages.get(lane, ({}, 0))
             if event["event"] == "stage":
                 # pytest.exit() and KeyboardInterrupt end a process tidily, in the middle of a case.
                 if stage.get("stage") != "case":
-                    self._stages[process] = event, time.monotonic()
+                    self._stages[lane] = event, time.monotonic()
             elif event["event"] == "set-up":
                 stage["set_up"] = True
             else:

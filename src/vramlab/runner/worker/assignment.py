@@ -70,9 +70,9 @@ class Launch:
 
 
 class EventWriter:
-    def __init__(self, folder: Path) -> None:
-        self._file = (folder / f"{os.getpid()}.events").open("ab")
-        self.crash_dump_file = (folder / f"{os.getpid()}.dump").open("ab", buffering=0)
+    def __init__(self, folder: Path, lane: int) -> None:
+        self._file = (folder / f"{lane}.events").open("ab")
+        self.crash_dump_file = (folder / f"{lane}.dump").open("ab", buffering=0)
 
     def write(self, event: str, **fields: Any) -> None:
         line = json.dumps(
@@ -92,9 +92,12 @@ class EventReader:
         self._offsets: dict[Path, int] = {}
 
     def new_events(self) -> list[tuple[str, Event]]:
-        """The whole lines written since the last call, each with the name of its process."""
+        """The whole lines written since the last call, each with the name of its lane.
+
+        Lane 0 comes first, since it has listed the cases before any other lane's file exists.
+        """
         events = []
-        for path in self._folder.glob("*.events"):
+        for path in sorted(self._folder.glob("*.events")):
             with path.open("rb") as file:
                 start = file.seek(self._offsets.get(path, 0))
                 whole_lines, newline, _ = file.read().rpartition(b"\n")
@@ -102,6 +105,6 @@ class EventReader:
             events += [(path.stem, json.loads(line)) for line in whole_lines.splitlines()]
         return events
 
-    def crash_dump(self, process: str) -> str:
-        """What faulthandler wrote as that process died."""
-        return (self._folder / f"{process}.dump").read_text(encoding="utf-8", errors="replace")
+    def crash_dump(self, lane: str) -> str:
+        """What faulthandler wrote as that lane died."""
+        return (self._folder / f"{lane}.dump").read_text(encoding="utf-8", errors="replace")

@@ -60,7 +60,9 @@ class Forks:
             return None
         pending = list(session.items)
         gc.freeze()  # or each fork would copy every page, and collect all that it inherits
-        if self._reporter and (lanes := min(self._lanes, len(pending))) > 1:
+        # Each lane would count towards --maxfail by itself.
+        lanes = 1 if (option.maxfail or 0) > 1 else min(self._lanes, len(pending))
+        if self._reporter and lanes > 1:
             pending = pending[_enter_a_lane(lanes, self._reporter) :: lanes]
         while pending:
             fork = _Fork()
@@ -98,7 +100,7 @@ def _enter_a_lane(count: int, reporter: Reporter) -> int:
         lanes.append(lane := _Fork())
         if lane.is_child:
             if number:
-                reporter.begin_lane()
+                reporter.begin_lane(number)
             return number
     for lane in lanes:
         list(lane.messages())

@@ -32,16 +32,16 @@ class Reporter:
         self._folder = folder
         self._result: dict[str, Any] = {}
         self._has_run_body = False
-        self._open_files()
+        self._open_files(0)
         self.watch_start_up()
 
-    def _open_files(self) -> None:
-        self._events = EventWriter(self._folder)
+    def _open_files(self, lane: int) -> None:
+        self._events = EventWriter(self._folder, lane)
         faulthandler.enable(self._events.crash_dump_file)
 
-    def begin_lane(self) -> None:
+    def begin_lane(self, number: int) -> None:
         """In a fork that will run beside others, and so must not write where they do."""
-        self._open_files()
+        self._open_files(number)
         self._enter("idle", self._assignment.start_up_limit_s)
 
     def watch_start_up(self) -> None:

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 from vramlab.runner.worker.assignment import Launch
 from vramlab.runner.worker.lifetime import die_with_parent
+from vramlab.virtual.control import Control
 
 
 def import_for_many_groups() -> None:
@@ -44,6 +45,7 @@ def become_worker(launch: Launch, starter_pid: int) -> None:
         os._exit(1)
     os.setpgid(0, 0)
     os.environ.update(launch.machine_variables)
+    Control().forget_machine()  # a sitecustomize may have had the driver read the starter's
     log = os.open(launch.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
