@@ -57,7 +57,7 @@ def planner(sizes_mib, *, favoured=(), prefetch=True):
 
 def test_streamed_groups_are_spread_among_the_residents():
     plan = planner([1] * 12).plan(10 * MiB)
-    assert sorted(set(range(12)) - plan.resident) == [0, 3, 6, 9]
+    assert sorted(set(range(12)) - plan.resident) == [0, 4, 8]
 
 
 def test_priority_decides_before_spreading():
@@ -81,11 +81,29 @@ def test_a_plan_fits_its_allowance_and_can_stream_every_other_group(prefetch):
         assert plan.buffer_bytes >= max(streamed, default=0) * MiB
 
 
-def upcoming_after(uses):
+@pytest.mark.parametrize("allowance_mib", range(20, 30))
+def test_without_prefetch_all_that_fit_beside_one_stay_resident(allowance_mib):
+    assert len(planner([10] * 12, prefetch=False).plan(allowance_mib * MiB).resident) == 1
+
+
+def test_a_shorter_step_does_not_undo_the_plan_for_a_longer_one():
+    subject, forward = planner([3, 1, 4, 4] * 6), list(range(24))
+    for_sampling = subject.plan(36 * MiB)
+    assert subject.expect(forward + forward[::-1])
+    for_training = subject.plan(36 * MiB)
+    assert not subject.expect(forward)
+    assert subject.plan(36 * MiB) == for_training != for_sampling
+
+
+def order_after(uses):
     order = Order(4)
     for use in uses:
         order.observe(use)
-    return list(islice(order.upcoming(), 4))
+    return order
+
+
+def upcoming_after(uses):
+    return list(islice(order_after(uses).upcoming(), 4))
 
 
 FORWARD = [Use(group, backward=False) for group in range(4)]
@@ -103,3 +121,9 @@ def test_after_one_training_step_forward_is_expected_to_turn_back():
 def test_the_real_order_is_learnt():
     step = [FORWARD[group] for group in (2, 0, 0, 3, 1)]
     assert upcoming_after(step + step) == [2, 0, 3, 1]
+
+
+@pytest.mark.parametrize("further", [0, 3, 6])
+def test_the_expected_step_is_the_same_wherever_it_is_asked_for(further):
+    step = FORWARD + BACKWARD
+    assert order_after(step + step[:further]).step() == [0, 1, 2, 3, 3, 2, 1, 0]

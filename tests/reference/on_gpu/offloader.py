@@ -99,7 +99,52 @@ def test_a_settled_training_step_is_all_prefetched_and_allocates_nothing(card, o
         calls = card.control.calls()
         return model.stats().misses, [calls[kind] for kind in ("allocate", "map", "pin")]
 
+    train()  # which shows that backward follows, so that the next step lays the weights out anew
     assert train() == train()
+
+
+class Uneven:
+    """Groups of two weights each, with random sizes and bytes, which are read whole."""
+
+    def __init__(self, card, seed):
+        self._card, self._stream, rng = card, card.stream(), random.Random(seed)
+        sizes = [[rng.randint(1, 96 * KiB) for _ in range(2)] for _ in range(10)]
+        self.weights = [[bytearray(rng.randbytes(size)) for size in pair] for pair in sizes]
+        self.groups = [Group(map(host_range, pair)) for pair in self.weights]
+        self.largest_bytes = max(group.size_bytes for group in self.groups)
+
+    def read(self, model, order, *, backward=False):
+        for index in order:
+            with model.use(index, self._stream, backward=backward) as addresses:
+                for address, weight in zip(addresses, self.weights[index], strict=True):
+                    assert self._card.read(address, len(weight), self._stream) == weight
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("slots", [1.3, 2.2, 4.5])
+def test_groups_that_arrive_in_parts_are_whole_and_fresh(card, offloader, slots, pinned):
+    uneven, rng = Uneven(card, slots), random.Random(0)
+    budget_bytes = int(slots * uneven.largest_bytes)
+    model = offloader.load(uneven.groups, budget_bytes=budget_bytes, pinned=pinned)
+    for step in range(8):
+        model.begin_step()
+        uneven.read(model, range(10) if step < 5 else rng.choices(range(10), k=10))
+        model.wait_for_copies()
+        for index in rng.sample(range(10), 5):
+            uneven.weights[index][step % 2].reverse()
+            model.refresh(index)
+        uneven.read(model, reversed(range(10)), backward=True)
+    model.unload()
+
+
+def test_training_copies_only_what_the_budget_cannot_hold(offloader, new_stack):
+    stack, budget_bytes = new_stack(8, 4 * MiB), 18 * MiB
+    model = offloader.load(stack.groups, budget_bytes=budget_bytes)
+    for _ in range(4):
+        before_bytes = model.stats().copied_bytes
+        stack.step(model)
+        stack.step(model, reversed(range(8)), backward=True)
+    assert model.stats().copied_bytes - before_bytes == 2 * (32 * MiB - budget_bytes)
 
 
 def test_only_streamed_weights_are_pinned(card, offloader, stack):

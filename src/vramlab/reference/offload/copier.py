@@ -24,11 +24,18 @@ class Copier:
         self.may_block = True
         """Whether a streamed weight is pageable, so that the host may have to wait for its copy."""
 
-    def send(self, index: int, group: Group, address: int) -> None:
+    def send(self, index: int, group: Group, address: int, part: range) -> int:
+        """Copy what falls within `part` of a group at `address`, and say how many bytes that is."""
+        sent_bytes = 0
         for weight, offset in zip(group.weights, group.offsets, strict=True):
+            shift = address + offset - weight.address
             for piece in self._pieces(weight):
-                self._copy(address + offset + piece.address - weight.address, piece)
+                start = max(piece.address + shift, part.start)
+                if (size_bytes := min(piece.end + shift, part.stop) - start) > 0:
+                    self._copy(start, HostRange(start - shift, size_bytes))
+                    sent_bytes += size_bytes
         self._record(index, self.stream)
+        return sent_bytes
 
     def order_use_after_copy(self, index: int, stream: int) -> None:
         if index in self._events:

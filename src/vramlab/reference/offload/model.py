@@ -7,10 +7,11 @@ from typing import NamedTuple
 from vramlab.gpu import DriverError
 from vramlab.reference.interrupts import shielded, shielded_past_return, shielded_undoing
 from vramlab.reference.offload.copier import Copier
+from vramlab.reference.offload.layout import Layout
 from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.pinned import PinnedPool
-from vramlab.reference.offload.plan import Layout, Planner
-from vramlab.reference.offload.residency import Residency
+from vramlab.reference.offload.plan import Planner
+from vramlab.reference.offload.residency import Residency, Vacancy
 from vramlab.reference.offload.tenant import Tenancy, Tenant
 from vramlab.reference.offload.weights import Group
 
@@ -25,7 +26,7 @@ class ModelStats(NamedTuple):
     """Since the load began, like the figures below. Nothing is ever copied back."""
     evicted_bytes: int
     misses: int
-    """Acquisitions whose copy had not been queued beforehand."""
+    """Acquisitions whose copy had not been queued beforehand, even in part."""
 
 
 class Model:
@@ -47,6 +48,7 @@ class Model:
         self._order = Order(len(groups))
         self._pinned_groups: list[Group] = []
         self._copied_bytes = self._misses = 0
+        self._awaited: int | None = None  # the group at which prefetching ran out of room
         heap = card.heap
         planner = Planner(groups, heap.backing.footprint_bytes, prefetch=async_copies)
         self._copier = Copier(heap.driver, pool)
@@ -63,9 +65,12 @@ class Model:
     def begin_step(self) -> None:
         """Give up weights if the card is tight, or take them back if there is room again."""
         with self._locked():
+            uses = self._order.step()
             if not self._tenant.holds:
-                self._tenant.rebalance()
+                self._tenant.rebalance(uses)
+            self._residency.choose_homes(uses or list(range(len(self._groups))))
             self._pin_streamed()
+            self._prefetch()
 
     @shielded_undoing(lambda _, self, index, stream=0, **__: self.release(index, stream))
     def acquire(self, index: int, stream: int = 0, *, backward: bool = False) -> list[int]:
@@ -99,7 +104,7 @@ class Model:
     def refresh(self, index: int) -> None:
         """Say that a group has changed in host memory, so that its next use copies it again."""
         with self._locked():
-            self._residency.filled.discard(index)
+            self._residency.forget(index)
 
     @shielded
     def wait_for_copies(self) -> None:
@@ -161,7 +166,7 @@ class Model:
             sizes = [group.size_bytes for group in self._groups]
             self._tenant.place(sizes.index(max(sizes)))
         for index in sorted(self._residency.layout().resident):
-            self._fill(index)
+            self._fill(index, self._residency.vacancies(index))
         self._copier.wait()
 
     def _pin_streamed(self) -> None:
@@ -171,35 +176,35 @@ class Model:
             self._pinned_groups = streamed
 
     def _fetch(self, index: int) -> int:
-        if index not in self._residency.filled:
+        is_under_way = index == self._awaited and self._residency.has_some_of(index)
+        if not (is_under_way or index in self._residency.filled):
             self._misses += 1
         if self._residency.address_of(index) is None:
             self._tenant.place(index)
-        return self._fill(index)
-
-    def _fill(self, index: int) -> int:
-        """The address of a group that has a place, with its copy queued."""
+        self._fill(index, self._residency.vacancies(index))
         address = self._residency.address_of(index)
         assert address is not None
-        if index not in self._residency.filled:
-            self._copier.send(index, self._groups[index], address)
-            self._residency.filled.add(index)
-            self._copied_bytes += self._groups[index].weight_bytes
-            if not self._async_copies:
-                self._copier.wait()
         return address
 
+    def _fill(self, index: int, vacancies: list[Vacancy]) -> None:
+        for vacancy in vacancies:
+            self._copied_bytes += self._copier.send(index, self._groups[index], *vacancy)
+        self._residency.note_copies(index, vacancies)
+        if vacancies and not self._async_copies:
+            self._copier.wait()
+
     def _prefetch(self) -> None:
-        """Copy the coming groups in order, for as long as the buffer has room."""
+        """Copy the coming groups in order, and as much of the last as the buffer has room for."""
         if not self._async_copies or len(self._residency.filled) == len(self._groups):
             return
         keep = self._tenant.held()
         with suppress(DriverError):  # the copy is tried again, and reported, when it is needed
             for index in self._order.upcoming():
-                has_place = self._residency.address_of(index) is not None
-                if not (has_place or self._residency.stage(index, keep)):
+                if index not in self._residency.filled:
+                    self._fill(index, self._residency.stage_ahead(index, keep))
+                if index not in self._residency.filled:
+                    self._awaited = index
                     break
-                self._fill(index)
                 keep.add(index)
 
     def _streamed(self) -> list[Group]:

@@ -1,6 +1,7 @@
 """Guessing which groups are needed next. A wrong guess costs a copy, never a wrong result."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 
@@ -30,13 +31,26 @@ class Order:
 
     def upcoming(self) -> Iterator[int]:
         """Groups in the order expected, on into the next step."""
-        if (use := self._latest) is None:
-            return
-        previous = self._previous
-        for _ in range(2 * self._group_count):
+        return (use.group for _, use in islice(self._coming(), 2 * self._group_count))
+
+    def step(self) -> list[int]:
+        """The groups of the uses that are expected to repeat, from the lowest use on."""
+        seen: dict[tuple[Use, Use], int] = {}
+        for pair in self._coming():
+            if pair in seen:
+                uses = [use for _, use in seen][seen[pair] :]
+                first = uses.index(min(uses, key=lambda use: (use.backward, use.group)))
+                return [use.group for use in uses[first:] + uses[:first]]
+            seen[pair] = len(seen)
+        return []
+
+    def _coming(self) -> Iterator[tuple[Use, Use]]:
+        """Each use, after the one before it, without end."""
+        previous, use = self._previous, self._latest
+        while use:
             known = self._followers.get((previous, use)) or self._followers.get(use)
             previous, use = use, known or self._listed_after(use)
-            yield use.group
+            yield previous, use
 
     def _listed_after(self, use: Use) -> Use:
         if use.backward and use.group > 0:

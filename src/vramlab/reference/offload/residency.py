@@ -5,10 +5,12 @@ nobody holds can be dropped at any moment, without waiting.
 """
 
 from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from vramlab.reference.heap import Heap
 from vramlab.reference.offload.buffer import TransferBuffer
-from vramlab.reference.offload.plan import Layout, Planner
+from vramlab.reference.offload.layout import Layout
+from vramlab.reference.offload.plan import Planner
 from vramlab.reference.offload.weights import Group
 from vramlab.reference.pool import Block
 from vramlab.sizes import format_size
@@ -30,6 +32,13 @@ class BudgetError(MemoryError):
         )
 
 
+class Vacancy(NamedTuple):
+    """Where a group begins, and a part of its place that has yet to get its bytes."""
+
+    address: int
+    part: range
+
+
 class Residency:
     def __init__(self, heap: Heap, stream: int, groups: Sequence[Group], planner: Planner) -> None:
         self._heap = heap
@@ -39,6 +48,8 @@ class Residency:
         self._blocks: dict[int, Block] = {}
         self._buffer_block: Block | None = None
         self._buffer = TransferBuffer(0, 0)
+        self._homes: dict[int, int] = {}
+        self._homes_are_for: tuple[Layout, list[int]] | None = None
         self.filled: set[int] = set()
         """Groups whose copy to their present place has been queued."""
 
@@ -57,10 +68,55 @@ class Residency:
 
     def stage(self, index: int, keep: Set[int]) -> bool:
         """Give a group a place in the buffer, if there is one that spares the groups in `keep`."""
-        space = self._buffer.find_space(self._groups[index].size_bytes, keep)
+        space = self._home(index)
+        if not (space and self._buffer.free_parts(space, keep) == [space]):
+            space = self._buffer.find_space(self._groups[index].size_bytes, keep)
         if space:
-            self.filled.difference_update(self._buffer.occupy(index, space))
+            self._claim(index, space, space)
         return bool(space)
+
+    def stage_ahead(self, index: int, keep: Set[int]) -> list[Vacancy]:
+        """Give a group all of its home that `keep` allows, and say what to copy there."""
+        if self.address_of(index) is None and (home := self._home(index)):
+            parts = self._buffer.free_parts(home, keep)
+            if parts != [home]:
+                for part in parts:
+                    self._claim(index, home, part)
+                gaps = (gap for part in parts for gap in self._buffer.missing(index, part))
+                return [Vacancy(home.start, gap) for gap in gaps]
+        if self.address_of(index) is None and not self.stage(index, keep):
+            return []
+        return self.vacancies(index)
+
+    def vacancies(self, index: int) -> list[Vacancy]:
+        """What has yet to be copied of a group that has a place."""
+        address = self.address_of(index)
+        assert address is not None
+        if index in self.filled:
+            return []
+        space = range(address, address + self._groups[index].size_bytes)
+        parts = [space] if index in self._blocks else self._buffer.missing(index, space)
+        return [Vacancy(address, part) for part in parts]
+
+    def note_copies(self, index: int, vacancies: list[Vacancy]) -> None:
+        """These, which were all that the group lacked of what it has claimed, are queued."""
+        for vacancy in () if index in self._blocks else vacancies:
+            self._buffer.note_copy(index, vacancy.part)
+        if self.address_of(index) is not None:
+            self.filled.add(index)
+
+    def has_some_of(self, index: int) -> bool:
+        return self._buffer.has_some_of(index)
+
+    def forget(self, index: int) -> None:
+        """What has been copied of a group is out of date."""
+        self.filled.discard(index)
+        self._buffer.forget(index)
+
+    def choose_homes(self, uses: list[int]) -> None:
+        if self._homes_are_for != (self.layout(), uses):
+            self._homes_are_for = self.layout(), uses
+            self._homes = self._planner.homes(self.layout(), uses) if self._buffer_block else {}
 
     def settle(self, index: int) -> bool:
         """Give a group a block of its own, if the heap has one."""
@@ -68,7 +124,7 @@ class Residency:
         if block:
             self._blocks[index] = block
             self._buffer.occupants.pop(index, None)
-            self.filled.discard(index)
+            self.forget(index)
         return bool(block)
 
     def shrink_to(self, plan: Layout) -> None:
@@ -102,8 +158,16 @@ class Residency:
         """Residents in the order in which they should go, so that the rest stay well spread."""
         movable = sorted(self._blocks.keys() - held)
         movable_bytes = sum(self._planner.costs[index] for index in movable)
-        staying = self._planner.choose(movable, movable_bytes - size_bytes)
+        staying = set(self._planner.choose(movable, movable_bytes - size_bytes))
         return sorted(movable, key=lambda i: (self._groups[i].priority, i in staying))
+
+    def _claim(self, index: int, space: range, part: range) -> None:
+        self.filled.difference_update(self._buffer.claim(index, space, part))
+
+    def _home(self, index: int) -> range | None:
+        if index not in self._homes:
+            return None
+        return self._buffer.space_at(self._homes[index], self._groups[index].size_bytes)
 
     def _add_buffer(self, size_bytes: int) -> bool:
         self._buffer_block = self._heap.allocate(size_bytes, self._stream, snug=True)
@@ -120,3 +184,4 @@ class Residency:
             self.filled.difference_update(self._buffer.occupants)
             self._heap.free(self._buffer_block)
             self._buffer_block, self._buffer = None, TransferBuffer(0, 0)
+            self._homes, self._homes_are_for = {}, None

@@ -2,9 +2,11 @@
 
 import math
 import threading
+from collections.abc import Sequence
 
 from vramlab.reference.heap import Heap
-from vramlab.reference.offload.plan import Layout, Planner
+from vramlab.reference.offload.layout import Layout
+from vramlab.reference.offload.plan import Planner
 from vramlab.reference.offload.residency import BudgetError, Residency
 
 _LONGEST_WAIT_STEPS = 64
@@ -61,9 +63,10 @@ class Tenant:
     def held(self) -> set[int]:
         return {index for index, _ in self.holds}
 
-    def rebalance(self) -> None:
-        """Grow or shrink to what the card allows now. Nothing may be held."""
+    def rebalance(self, uses: Sequence[int]) -> None:
+        """Grow or shrink to what the card allows now, for steps of `uses`. Nothing may be held."""
         self._ceiling.count_step()
+        is_order_new = self._planner.expect(uses)
         allowance_bytes = self._allowance_bytes()
         plan = self._planner.plan(allowance_bytes)
         if plan == self._residency.layout():
@@ -73,6 +76,8 @@ class Tenant:
             self._ceiling.lower_to(allowance_bytes)
             self.evicted_bytes -= growth_bytes
         self._card.evict(growth_bytes - self._card.spare_bytes(), below=self.priority)
+        if is_order_new:  # the residents that stayed would be scattered over partly used pages
+            self._residency.shrink_to(Layout(frozenset(), 0))
         if not self._adopt(plan):
             self._ceiling.lower_to(self._residency.device_bytes())
 

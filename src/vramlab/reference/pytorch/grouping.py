@@ -63,7 +63,7 @@ def told_blocks(model: Any, blocks: Any) -> Iterator[Any]:
 
 def ideal_group_bytes(room_bytes: int) -> int:
     """Small groups need a small buffer, which leaves more weights resident and less to copy."""
-    return max(room_bytes // 8, _WORTH_DIVIDING_BYTES)
+    return max(room_bytes // 64, _WORTH_DIVIDING_BYTES)
 
 
 def group_weights(
