@@ -1,5 +1,7 @@
 """Offloaded steps, timed with events. Each peer sets the memory that vramlab then gets.
 
+With the argument `sweep`, vramlab runs alone, at budgets from two weights to nearly all.
+
 On a virtual GPU the times are modelled, and a product costs in proportion to its weight. On a real
 one they are measured, and the number of tokens sets the load.
 """
@@ -7,6 +9,7 @@ one they are measured, and the number of tokens sets the load.
 import gc
 import json
 import os
+import sys
 from functools import partial
 
 import accelerate
@@ -15,14 +18,16 @@ from diffusers.hooks import apply_group_offloading
 from torch import nn
 
 import vramlab
+from benchmarks.offload_bound import least_step
 from vramlab.sizes import MiB
 from vramlab.virtual import launch
 from vramlab.virtual.control import Control
 
 LOADS = (0.5, 1, 2)  # compute, over the time to transfer every weight once
 TOKENS_AT_LOAD_1 = 2048
+SWEPT_PERCENT = (20, 30, 40, 45, 50, 55, 60, 75, 90, 98)  # closest where copies balance compute
 WARM_STEPS = 2
-TIMED_STEPS = 2
+TIMED_STEPS = 1 if launch.active() else 4  # modelled steps repeat exactly
 GPU = torch.device("cuda", 0)
 WIDTHS = {
     "even": [1024] * 12,
@@ -120,7 +125,7 @@ def step(card, model, *, backward=False):
     result = model(hidden).mean()
     if backward:
         result.backward()
-    assert abs(result.item() - 1) < 1e-2, "the weights were wrong"
+    assert abs(result.item() - 1) < 1e-2, "the weights were wrong"  # not tested by a dry run
 
 
 def steps_ms(card, model, **options):
@@ -170,39 +175,67 @@ def measure_resident(card, model, **options):
     return times_ms
 
 
-def measure_ours(card, model, most_bytes, compute_ms, **options):
+def measure_ours(card, model, budget_bytes, compute_ms, *, backward=False):
+    card.empty()
+    with vramlab.offload(model, GPU, budget_bytes):
+        times_ms = steps_ms(card, model, backward=backward)
+    sizes = [weight.nbytes for weight in model.parameters()]
+    forward = list(range(len(sizes)))
+    uses = forward + forward[::-1] if backward else forward
+    used_bytes = sum(sizes[weight] for weight in uses)
+    bounds_ms = [
+        card.ms_per_byte
+        * least_step(sizes, uses, budget_bytes, each_ms / card.ms_per_byte / used_bytes)
+        for each_ms in compute_ms
+    ]
+    absent_ms = (1 + backward) * (sum(sizes) - budget_bytes) * card.ms_per_byte
+    return {
+        "step_ms": times_ms,
+        "bound_ms": bounds_ms,
+        "plain_bound_ms": [max(each_ms, absent_ms) for each_ms in compute_ms],
+        "budget_bytes": budget_bytes,
+        "holds_two": budget_bytes >= 2 * max(sizes),
+        "peak_bytes": card.peak_bytes,
+    }
+
+
+def measure_within(card, model, most_bytes, compute_ms):
     """With the largest budget, in steps of 2 MiB, that keeps the peak within `most_bytes`."""
     budget_bytes = most_bytes - 2 * MiB
-    while True:
-        card.empty()
-        with vramlab.offload(model, GPU, budget_bytes) as handle:
-            times_ms = steps_ms(card, model, **options)
-            before_bytes = handle.stats().copied_bytes
-            step(card, model, **options)
-            copied_bytes = handle.stats().copied_bytes - before_bytes
-        if card.peak_bytes <= most_bytes:
-            break
-        budget_bytes -= card.peak_bytes - most_bytes
-    transfer_ms = copied_bytes * card.ms_per_byte
-    bounds_ms = [max(each_ms, transfer_ms) for each_ms in compute_ms]
-    return {"step_ms": times_ms, "bound_ms": bounds_ms, "peak_bytes": card.peak_bytes}
+    while (ours := measure_ours(card, model, budget_bytes, compute_ms))["peak_bytes"] > most_bytes:
+        budget_bytes -= ours["peak_bytes"] - most_bytes
+    return ours
 
 
-def cases(card, shape, widths):
+def swept_budgets(model):
+    sizes = [weight.nbytes for weight in model.parameters()]
+    shares = [sum(sizes) * percent // 100 for percent in SWEPT_PERCENT]
+    return [2 * max(sizes), 3 * max(sizes), *shares]
+
+
+def against_peers(card, shape, widths):
     model = Model(card, widths)
     compute_ms = measure_resident(card, model)
     for name, apply in PEERS.items():
         peer = measure_peer(card, widths, apply)
-        ours = measure_ours(card, model, peer["peak_bytes"], compute_ms)
+        ours = measure_within(card, model, peer["peak_bytes"], compute_ms)
         yield {"name": f"{shape}, {name}", "ours": ours, "peer": peer}
-    half_bytes = sum(weight.nbytes for weight in model.parameters()) // 2
-    compute_ms = measure_resident(card, model, backward=True)
-    ours = measure_ours(card, model, half_bytes, compute_ms, backward=True)
-    yield {"name": f"{shape}, with backward, half resident", "ours": ours, "peer": None}
+
+
+def sweeps(card, shape, widths):
+    model = Model(card, widths)
+    for name, backward in {"forward": False, "with backward": True}.items():
+        compute_ms = measure_resident(card, model, backward=backward)
+        points = [
+            measure_ours(card, model, budget_bytes, compute_ms, backward=backward)
+            for budget_bytes in swept_budgets(model)
+        ]
+        yield {"name": f"{shape}, {name}", "loads": LOADS, "points": points}
 
 
 if __name__ == "__main__":
     # A smaller workspace would hold on to the rest of its segment, for a peer to use unseen.
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    card = LoadMeter()
+    gc.freeze()  # or each collection would go through all that was imported
+    cases, card = sweeps if sys.argv[1:] == ["sweep"] else against_peers, LoadMeter()
     print(json.dumps([case for each in WIDTHS.items() for case in cases(card, *each)]))
