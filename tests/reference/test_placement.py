@@ -2,7 +2,6 @@
 
 import random
 from itertools import islice, pairwise
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,19 +9,24 @@ from vramlab.reference.offload import Group, HostRange
 from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.plan import Planner
 from vramlab.reference.pool import Pool
+from vramlab.reference.regions import Region
 from vramlab.sizes import MiB
+
+
+class Addresses(Region):
+    is_backed = back = unback = release = staticmethod(lambda *_: True)
 
 
 def pool_over(*ranges):
     pool = Pool(stream=0)
-    for address, size_bytes in ranges:
-        pool.add_region(SimpleNamespace(address=address, size_bytes=size_bytes))
+    for each in ranges:
+        pool.add_region(Addresses(*each))
     return pool
 
 
-def test_the_smallest_hole_that_fits_is_taken_lowest_first():
+def test_the_smallest_hole_that_fits_is_taken_oldest_region_first():
     pool = pool_over((100, 50), (300, 20), (200, 20), (400, 10))
-    assert pool.best_fit(11).address == 200
+    assert pool.best_fit(11).address == 300
     assert pool.best_fit(51) is None
 
 
@@ -45,6 +49,59 @@ def test_blocks_never_overlap_and_merge_back_into_one():
     for block in live:
         pool.put_back(block)
     assert [(idle.address, idle.size_bytes) for idle in pool.idle_blocks()] == [(0, 1 << 20)]
+
+
+def gaps_between(regions, ends):
+    """The size, region's age and address of each gap, from the live blocks' starts and ends."""
+    for age, (start, size_bytes, _) in enumerate(regions):
+        end = start + size_bytes
+        for address in [*sorted(a for a in ends if start <= a < end), end]:
+            if address > start:
+                yield address - start, age, start
+            start = ends.get(address)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_placement_is_that_of_a_search_through_every_gap(seed):
+    rng = random.Random(seed)
+    regions = [(1000 * place, 1000, rng.choice([0, 3])) for place in rng.sample(range(4), 4)]
+    pool, live, ends = pool_over(*regions), [], {}
+    most_bytes = rng.choice([4, 30, 300])
+    for _ in range(150):
+        for _ in range(rng.randint(0, 6)):
+            size_bytes = rng.randint(1, most_bytes)
+            fitting = sorted(gap for gap in gaps_between(regions, ends) if gap[0] >= size_bytes)
+            idle = pool.best_fit(size_bytes)
+            assert (idle and idle.address) == (fitting[0][2] if fitting else None)
+            if idle:
+                # Under pressure, the heap takes others than the best.
+                gap_bytes, age, address = rng.choice([fitting[0]] * 20 + fitting[:5])
+                (idle,) = (each for each in pool.idle_blocks() if each.address == address)
+                live.append(pool.take(idle, size_bytes))
+                keeps_rest = gap_bytes - size_bytes <= regions[age][2]
+                ends[address] = address + (gap_bytes if keeps_rest else size_bytes)
+        for _ in range(min(len(live), rng.randint(0, 5))):
+            block = live.pop(rng.randrange(len(live)))
+            del ends[block.address]
+            pool.put_back(block)
+        if rng.random() < 0.05:
+            pool.shed_slack()
+            ends = {block.address: block.address + block.size_bytes for block in live}
+
+
+def test_dropping_empty_bins_loses_no_hole():
+    pool = pool_over((0, 1 << 30))
+    holes = []
+    for size_bytes in range(1, 500):
+        holes.append(pool.take(pool.best_fit(size_bytes), size_bytes))
+        pool.take(pool.best_fit(1), 1)
+    for hole in holes:
+        pool.put_back(hole)
+    for size_bytes in range(1, 500, 2):
+        pool.take(pool.best_fit(size_bytes), size_bytes)
+    pool._drop_empty_bins()
+    assert len(pool._bins) == 249 + 2  # with the tail's and the last
+    assert [pool.best_fit(size).size_bytes for size in range(1, 499, 2)] == [*range(2, 500, 2)]
 
 
 def planner(sizes_mib, *, favoured=(), prefetch=True):

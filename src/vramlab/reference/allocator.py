@@ -20,7 +20,10 @@ from vramlab.reference.interrupts import (
     shielded_past_return,
 )
 from vramlab.reference.pool import Block
-from vramlab.sizes import parse_size, round_up
+from vramlab.sizes import parse_size
+
+_LOW_BITS = ALIGNMENT_BYTES - 1
+_HIGH_BITS = ~_LOW_BITS
 
 
 class Allocator:
@@ -65,12 +68,14 @@ class Allocator:
             interrupts.guard_handler()
         address = 0
         try:
-            heap = self.heap(device)
+            heap = self._heaps.get(device)
+            if heap is None or self._closed:
+                heap = self.heap(device)  # which says what is wrong
             size_bytes = index(size_bytes)
             if not 0 < size_bytes <= heap.books.budget_bytes:
                 return self._allocate_nothing(heap, size_bytes)
-            aligned_bytes = round_up(size_bytes, ALIGNMENT_BYTES)
-            while not (block := heap.allocate(aligned_bytes, stream)):
+            aligned_bytes = (size_bytes + _LOW_BITS) & _HIGH_BITS
+            while (block := heap.allocate(aligned_bytes, stream)) is None:
                 if not self._evict(heap, aligned_bytes):
                     raise heap.books.out_of_memory(size_bytes)
             address = block.address
@@ -104,7 +109,7 @@ class Allocator:
         if getsignal(SIGINT) is not interrupts.seen_handler:
             interrupts.guard_handler()
         try:
-            if address in self._lent:
+            if self._lent and address in self._lent:
                 raise ValueError(f"{address:#x} belongs to a tensor, and is freed with it")
             if entry := self._live.pop(address, None):  # one step, so two threads cannot both win
                 heap, block = entry

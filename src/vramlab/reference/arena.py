@@ -13,8 +13,8 @@ class Arena(Region):
         self._books = books
         self._page_bytes = page_bytes
         # Addresses cost nothing, and holes use them up faster than memory.
-        self.size_bytes = round_up(2 * books.capacity_bytes, page_bytes)
-        self.address = driver.reserve(self.size_bytes, page_bytes)
+        size_bytes = round_up(2 * books.capacity_bytes, page_bytes)
+        super().__init__(driver.reserve(size_bytes, page_bytes), size_bytes)
         self._handles: dict[int, int] = {}
         self._usable = bytearray(self.size_bytes // page_bytes)  # a flag a page, quick to search
 
@@ -37,12 +37,15 @@ class Arena(Region):
             raise
         for page in missing:
             self._usable[page] = True
+        # It is larger than the card, so some page is always missing.
+        self.backed_end = self._address_of(self._usable.find(False))
         self._books.count_reserved(len(missing) * self._page_bytes)
 
     def unback(self, address: int, size_bytes: int) -> None:
         pages = self._pages_inside(address, size_bytes)
         page = pages.start
         while (page := self._usable.find(True, page, pages.stop)) >= 0:
+            self.backed_end = min(self.backed_end, self._address_of(page))
             self._unmap(page)
             self._usable[page] = False
             self._books.count_reserved(-self._page_bytes)

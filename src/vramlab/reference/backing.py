@@ -1,4 +1,9 @@
-"""Where a device's new regions come from: mapped arenas if they work, else plain segments."""
+"""Where a device's new regions come from: mapped arenas if they work, else plain segments.
+
+Segments have the sizes and the slack of PyTorch's native allocator. `Pool` chooses among them as it
+does, and `Heap` tries nothing else until it would have given up. So no sequence of requests needs
+more memory here than there, whereas a rule that differs sooner wins on some and loses on others.
+"""
 
 import logging
 from contextlib import suppress
@@ -15,6 +20,8 @@ SMALL_BYTES = MiB
 """Blocks up to this size are kept apart, so that they do not split the holes of large ones."""
 PAGE_BYTES = 2 * MiB
 _SHARED_SEGMENT_BYTES = 20 * MiB
+SHARING_SIZES = range(SMALL_BYTES + 1, _SHARED_SEGMENT_BYTES // 2)
+"""A segment for such a block is made larger, for later ones to share."""
 
 _log = logging.getLogger("vramlab")
 
@@ -42,10 +49,12 @@ class Backing:
             # Some drivers run out of addresses to reserve long before they run out of memory.
             with suppress(OutOfMemory):
                 return Arena(self._driver, self._device, self._books, self._page_bytes())
-        if not snug and SMALL_BYTES < size_bytes < _SHARED_SEGMENT_BYTES // 2:
-            with suppress(MemoryError):
-                return Segment(self._driver, self._books, _SHARED_SEGMENT_BYTES)
-        return Segment(self._driver, self._books, round_up(size_bytes, PAGE_BYTES))
+        if snug or size_bytes <= SMALL_BYTES:
+            return Segment(self._driver, self._books, round_up(size_bytes, PAGE_BYTES), 0)
+        if size_bytes in SHARING_SIZES:
+            size_bytes = _SHARED_SEGMENT_BYTES
+        # A rest that is itself small could serve no request of this pool.
+        return Segment(self._driver, self._books, round_up(size_bytes, PAGE_BYTES), SMALL_BYTES)
 
     def footprint_bytes(self, size_bytes: int) -> int:
         """What each of many snug blocks of this size costs the card."""

@@ -45,16 +45,24 @@ class Books:
         self._driver = driver
         self._device = device
         self._may_spill = host.may_spill()
-        self._counting = threading.RLock()  # frees are counted outside the heap's lock
         self.capacity_bytes = self.budget_bytes = driver.describe(device).total_bytes
-        self.allocated_bytes = self.peak_allocated_bytes = 0
+        # What callers hold is counted in two parts, so that a call takes one lock and not two.
+        self.locked_bytes = 0
+        """The sum of the changes that were made under the heap's lock."""
+        self.unlocked_bytes = 0
+        """The sum of the others, which go through `count_allocated`."""
+        self._counting = threading.RLock()
+        self.peak_allocated_bytes = 0
         self.reserved_bytes = self.peak_reserved_bytes = 0
+
+    @property
+    def allocated_bytes(self) -> int:
+        with self._counting:
+            return self.unlocked_bytes + self.locked_bytes
 
     def count_allocated(self, change_bytes: int) -> None:
         with self._counting:
-            self.allocated_bytes += change_bytes
-            if self.allocated_bytes > self.peak_allocated_bytes:
-                self.peak_allocated_bytes = self.allocated_bytes
+            self.unlocked_bytes += change_bytes
 
     def count_reserved(self, change_bytes: int) -> None:
         self.reserved_bytes += change_bytes

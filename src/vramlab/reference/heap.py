@@ -1,12 +1,12 @@
 """One device's memory: a cache for each stream, and what to try when the cache cannot serve."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from vramlab.gpu import Driver
-from vramlab.reference.backing import SMALL_BYTES, Backing
+from vramlab.reference.backing import SHARING_SIZES, SMALL_BYTES, Backing
 from vramlab.reference.books import Books
+from vramlab.reference.lock import Lock, takes_lock
 from vramlab.reference.pool import Block, Pool
 from vramlab.reference.quarantine import Quarantine
 
@@ -24,69 +24,103 @@ class Heap:
         self.books = Books(driver, device)
         self.backing = Backing(driver, device, self.books, mapping=mapping)
         self.evictors: list[Evictor] = []
-        self._pools: dict[tuple[int, bool], Pool] = {}
+        self._small_pools: dict[int, Pool] = {}  # by stream
+        self._large_pools: dict[int, Pool] = {}
         self._quarantine = Quarantine(driver, device)
-        self._latest: Block | None = None
-        self._lock = _UnnestedLock()
+        self._lock = Lock()
 
-    def allocate(self, size_bytes: int, stream: int, *, snug: bool = False) -> Block | None:
+    @takes_lock
+    def allocate(self, size_bytes: int, stream: int, snug: bool = False) -> Block | None:
         """A block of an aligned size, or None if there is no room. It calls no evictor.
 
         `snug` blocks are few and long-lived: they are packed together, with nothing taken ahead.
         """
-        with self._lock:
-            block = self._repeat(size_bytes, stream) or self._place(size_bytes, stream, snug)
-            if block:
-                self._latest = block
-                self.books.count_allocated(size_bytes)
+        lock = self._lock  # spelt out, because `with` costs two calls
+        try:
+            lock.keys.pop()
+        except IndexError:
+            lock.wait()
+        try:
+            block = self._place(size_bytes, stream, snug)
+            if block is not None:
+                books = self.books
+                books.locked_bytes += size_bytes
+                allocated_bytes = books.locked_bytes + books.unlocked_bytes
+                if allocated_bytes > books.peak_allocated_bytes:
+                    books.peak_allocated_bytes = allocated_bytes
             return block
+        finally:
+            lock.keys.append(None)
+            if lock.waiters:
+                lock.hand_over()
 
     def record_stream(self, block: Block, stream: int) -> None:
         _check_stream(stream)
         if stream != block.pool.stream and stream not in block.other_streams:
             block.other_streams.append(stream)
 
+    @takes_lock
     def free(self, block: Block) -> None:
-        self.books.count_allocated(-block.size_bytes)
-        self._quarantine.admit(block)
+        """It never waits for the lock, which the call that a finalizer interrupts may hold."""
+        if block.other_streams or block.needs_device_sync:
+            self._put_aside(block)
+            return
+        lock = self._lock
+        try:
+            lock.keys.pop()
+        except IndexError:
+            self._put_aside(block)
+            return
+        try:
+            self.books.locked_bytes -= block.size_bytes
+            block.pool.put_back(block)
+        finally:
+            lock.keys.append(None)
+            if lock.waiters:
+                lock.hand_over()
 
+    @takes_lock
     def trim(self) -> None:
         with self._lock:
             self._release_idle()
-            self._pools = {key: pool for key, pool in self._pools.items() if pool.regions}
+            for pools in (self._small_pools, self._large_pools):
+                for stream in [stream for stream, pool in pools.items() if not pool.regions]:
+                    del pools[stream]
 
+    @takes_lock
     def reclaim(self, size_bytes: int) -> None:
         """Wait for the device, if that makes this much of the freed memory reusable."""
         with self._lock:
             if self._quarantine.bytes_until_device_sync() >= size_bytes:
                 self._quarantine.discharge_all()
 
-    def _repeat(self, size_bytes: int, stream: int) -> Block | None:
-        """The latest block again, if only it has been freed since: placement would choose it."""
-        latest = self._latest
-        if latest and latest.size_bytes == size_bytes and latest.pool.stream == stream:
-            return self._quarantine.withdraw_if_alone(latest)
-        return None
+    def _put_aside(self, block: Block) -> None:
+        self.books.count_allocated(-block.size_bytes)
+        self._quarantine.admit(block)
 
     def _place(self, size_bytes: int, stream: int, snug: bool) -> Block | None:
-        self._quarantine.discharge_finished()
-        pool = self._pool_for(stream, small=size_bytes <= SMALL_BYTES and not snug)
-        idle = pool.best_fit(size_bytes)
-        if not (idle and idle.region.is_backed(idle.address, size_bytes)):
-            idle = self._find_room(pool, size_bytes, snug)
-            if idle is None:
-                return None
-        block = idle.pool.take(idle, size_bytes)
-        # A borrowed block goes back to a stream that is not ordered with this one.
-        block.needs_device_sync = block.pool.stream != stream
-        return block
-
-    def _pool_for(self, stream: int, *, small: bool) -> Pool:
-        key = (stream, small)
-        if key not in self._pools:
+        quarantine = self._quarantine
+        if quarantine.arriving or quarantine.waiting:
+            quarantine.discharge_finished()
+        pools = self._large_pools if size_bytes > SMALL_BYTES or snug else self._small_pools
+        pool = pools.get(stream)
+        if pool is None:
             _check_stream(stream)
-            self._pools[key] = Pool(stream)
-        return self._pools[key]
+            pool = pools[stream] = Pool(stream)
+        idle = pool.best_fit(size_bytes)
+        if idle is not None and (
+            idle.address + size_bytes <= idle.region.backed_end
+            or idle.region.is_backed(idle.address, size_bytes)
+        ):
+            return pool.take(idle, size_bytes)
+        if idle := self._find_room(pool, size_bytes, snug):
+            # A borrowed block goes back to a stream that is not ordered with this one.
+            idle.needs_device_sync = idle.pool.stream != stream
+            return idle.pool.take(idle, size_bytes)
+        return None
+
+    def _pools(self) -> list[Pool]:
+        return [*self._small_pools.values(), *self._large_pools.values()]
 
     def _find_room(self, pool: Pool, size_bytes: int, snug: bool) -> Block | None:
         """An idle block whose first `size_bytes` are backed. The cheapest means come first."""
@@ -94,7 +128,10 @@ class Heap:
             if idle := self._grow(pool, size_bytes, snug) or pool.backed_fit(size_bytes):
                 return idle
             self._release_idle()
-            return self._grow(pool, size_bytes, snug) or self._borrow(size_bytes)
+            idle = self._grow(pool, size_bytes, snug)
+            if not (idle or snug) and size_bytes in SHARING_SIZES:
+                idle = self._grow(pool, size_bytes, snug=True)
+            return idle or self._borrow(size_bytes)
 
     def _grow(self, pool: Pool, size_bytes: int, snug: bool) -> Block | None:
         with suppress(MemoryError):
@@ -115,11 +152,11 @@ class Heap:
         return pool.add_region(region)
 
     def _release_idle(self) -> None:
-        if not any(pool.regions for pool in self._pools.values()):
+        if not any(pool.regions for pool in self._pools()):
             return  # and an unused device gets no context
         with self.driver.using(self.device):
             self._quarantine.discharge_all()
-            for pool in self._pools.values():
+            for pool in self._pools():
                 for idle in pool.idle_blocks():
                     self._release(idle)
 
@@ -132,29 +169,12 @@ class Heap:
 
     def _borrow(self, size_bytes: int) -> Block | None:
         """A hole between the live blocks of any stream. Safe only just after `_release_idle`."""
-        holes = (pool.backed_fit(size_bytes) for pool in self._pools.values())
+        for pool in self._pools():
+            pool.shed_slack()
+        holes = (pool.backed_fit(size_bytes) for pool in self._pools())
         return min(filter(None, holes), key=lambda idle: idle.size_bytes, default=None)
 
 
 def _check_stream(stream: int) -> None:
     if stream == _PER_THREAD_STREAM:
         raise ValueError("stream 2 names a different stream in each thread; create a stream")
-
-
-class _UnnestedLock:
-    """A lock that raises, where a plain one would hang, if its own thread asks for it again."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._held = False
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        if self._held:
-            self._lock.release()
-            raise RuntimeError("a finalizer that interrupts the allocator may only free blocks")
-        self._held = True
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._held = False
-        self._lock.release()

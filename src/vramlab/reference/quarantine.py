@@ -1,4 +1,4 @@
-"""Freed blocks, kept from reuse until the other streams that used them have finished."""
+"""Freed blocks that cannot go back to their pools yet: other streams, or the heap, are busy."""
 
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -20,42 +20,28 @@ class Quarantine:
     def __init__(self, driver: Driver, device: int) -> None:
         self._driver = driver
         self._device = device
-        self._ready: deque[Block] = deque()
-        self._arriving: deque[_Fenced] = deque()
+        self.arriving: deque[_Fenced] = deque()
         # By the streams waited for, so that only the head of each queue needs polling.
-        self._waiting: defaultdict[frozenset[int], deque[_Fenced]] = defaultdict(deque)
+        self.waiting: defaultdict[frozenset[int], deque[_Fenced]] = defaultdict(deque)
         self._until_device_sync: list[_Fenced] = []
 
     def admit(self, block: Block) -> None:
-        if block.other_streams or block.needs_device_sync:
-            self._arriving.append((block, self._fence(block)))
-        else:
-            self._ready.append(block)
-
-    def withdraw_if_alone(self, block: Block) -> Block | None:
-        """Undo a free, if that block is the only one that is ready for its pool."""
-        if len(self._ready) == 1 and self._ready[0] is block:
-            return self._ready.popleft()
-        return None
+        self.arriving.append((block, self._fence(block) if block.other_streams else []))
 
     def discharge_finished(self) -> None:
         """Return to their pools the blocks that are safe to reuse. It never waits."""
-        if self._arriving or self._waiting:
-            self._sort_arrivals()
-            self._poll()
-        while self._ready:
-            block = self._ready.popleft()
-            block.pool.put_back(block)
+        self._sort_arrivals()
+        self._poll()
 
     def discharge_all(self) -> None:
         """Wait for the device. Every block that is then idle may be unmapped, or change streams."""
         # Before the wait: a block freed during it may have work that the wait does not cover.
         self.discharge_finished()
         self._driver.synchronize(self._device)
-        for queue in (self._until_device_sync, *self._waiting.values()):
+        for queue in (self._until_device_sync, *self.waiting.values()):
             while queue:
                 self._discharge(*queue.pop())
-        self._waiting.clear()
+        self.waiting.clear()
 
     def bytes_until_device_sync(self) -> int:
         self._sort_arrivals()
@@ -77,19 +63,21 @@ class Quarantine:
         return events
 
     def _sort_arrivals(self) -> None:
-        while self._arriving:
-            block, events = self._arriving.popleft()
+        while self.arriving:
+            block, events = self.arriving.popleft()
             if block.needs_device_sync:
                 self._until_device_sync.append((block, events))
+            elif block.other_streams:
+                self.waiting[frozenset(block.other_streams)].append((block, events))
             else:
-                self._waiting[frozenset(block.other_streams)].append((block, events))
+                block.pool.put_back(block)
 
     def _poll(self) -> None:
-        for streams, queue in list(self._waiting.items()):
+        for streams, queue in list(self.waiting.items()):
             while queue and self._have_passed(queue[0][1]):
                 self._discharge(*queue.popleft())
             if not queue:
-                del self._waiting[streams]
+                del self.waiting[streams]
 
     def _have_passed(self, events: list[int]) -> bool:
         with self._driver.using(self._device):

@@ -1,14 +1,24 @@
 """The ranges of addresses that blocks are cut from. Callers make the owning device current."""
 
 from abc import ABC, abstractmethod
+from itertools import count
 
 from vramlab.gpu import Driver
 from vramlab.reference.books import Books
 
+_ranks = count(0, -(1 << 64))
+
 
 class Region(ABC):
-    address: int
-    size_bytes: int
+    def __init__(self, address: int, size_bytes: int, slack_bytes: int = 0) -> None:
+        self.address = address
+        self.size_bytes = size_bytes
+        self.slack_bytes = slack_bytes
+        """A block keeps up to this much beyond its size, rather than leave it idle."""
+        self.backed_end = address
+        """Everything below is backed. It saves most requests a call of `is_backed`."""
+        self.rank = next(_ranks)
+        """An older region's is higher, by more than any address."""
 
     @abstractmethod
     def is_backed(self, address: int, size_bytes: int) -> bool:
@@ -30,12 +40,12 @@ class Region(ABC):
 class Segment(Region):
     """One plain allocation. It works on every driver, but can only be returned whole."""
 
-    def __init__(self, driver: Driver, books: Books, size_bytes: int) -> None:
+    def __init__(self, driver: Driver, books: Books, size_bytes: int, slack_bytes: int) -> None:
         self._driver = driver
         self._books = books
         books.check_growth(size_bytes)
-        self.address = driver.allocate(size_bytes)
-        self.size_bytes = size_bytes
+        super().__init__(driver.allocate(size_bytes), size_bytes, slack_bytes)
+        self.backed_end += size_bytes
         books.count_reserved(size_bytes)
 
     def is_backed(self, address: int, size_bytes: int) -> bool:

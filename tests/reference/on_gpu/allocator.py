@@ -59,6 +59,46 @@ def test_a_hole_in_another_streams_page_is_borrowed_before_giving_up(card, alloc
         allocator.free(address)
 
 
+def test_a_blocks_slack_is_not_counted_and_is_used_before_giving_up(card, allocator):
+    allocator.set_budget(0, 12 * MiB)
+    large = allocator.allocate(11 * MiB)
+    assert allocator.stats()[:2] == (11 * MiB, 12 * MiB)
+    assert allocator.allocate(MiB) == large + 11 * MiB
+
+
+def test_a_shared_segment_shrinks_only_once_the_cache_has_been_released(card):
+    with Allocator(mapping=False, budget="30 MiB") as allocator:
+        allocator.free(allocator.allocate(12 * MiB, stream=card.stream()))
+        allocator.allocate(3 * MiB)
+        assert allocator.stats().reserved_bytes == 20 * MiB
+        allocator.allocate(17 * MiB)
+        allocator.allocate(3 * MiB)
+        assert allocator.stats().reserved_bytes == 24 * MiB
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_blocks_are_backed_and_counted_through_trims_and_other_streams(card, allocator, seed):
+    rng, other = random.Random(seed), card.stream()
+    live, peak_bytes = {}, 0
+    for _ in range(200):
+        if len(live) > rng.randint(0, 10):
+            del live[address := rng.choice(list(live))]
+            allocator.free(address)
+        else:
+            size_bytes = 512 * round(2 ** rng.uniform(6, 13))
+            live[address := allocator.allocate(size_bytes)] = size_bytes
+            card.driver.fill(address + size_bytes - 1, 1, 1)
+            card.driver.fill(address, 1, 1)
+            if rng.random() < 0.3:
+                allocator.record_stream(address, other)
+        if rng.random() < 0.1:
+            allocator.trim()
+        peak_bytes = max(peak_bytes, sum(live.values()))
+        stats = allocator.stats()
+        assert stats.allocated_bytes == sum(live.values())
+        assert stats.peak_allocated_bytes == peak_bytes
+
+
 def test_a_stream_may_be_destroyed_once_its_blocks_are_freed(card, allocator):
     allocator.set_budget(0, 20 * MiB)
     own, other = card.driver.create_stream(), card.driver.create_stream()
