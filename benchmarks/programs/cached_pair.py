@@ -28,6 +28,9 @@ def patterns():
             (chance.choice(shapes), chance.randrange(16)) for _ in range(PAIRS)
         ],
         "ever new sizes": [(size_bytes, 0) for size_bytes in sizes(chance, PAIRS, 25)],
+        "ever new sizes, freed out of order": [
+            (size_bytes, chance.randrange(16)) for size_bytes in sizes(chance, PAIRS, 25)
+        ],
     }
 
 

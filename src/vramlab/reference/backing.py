@@ -1,8 +1,8 @@
 """Where a device's new regions come from: mapped arenas if they work, else plain segments.
 
 Segments have the sizes and the slack of PyTorch's native allocator. `Pool` chooses among them as it
-does, and `Heap` tries nothing else until it would have given up. So no sequence of requests needs
-more memory here than there, whereas a rule that differs sooner wins on some and loses on others.
+does, and `Heap` tries nothing else until it would have given up. So no trace needs more memory
+here than there, whereas a rule that differs sooner wins on some traces and loses on others.
 """
 
 import logging

@@ -28,6 +28,7 @@ class Heap:
         self._large_pools: dict[int, Pool] = {}
         self._quarantine = Quarantine(driver, device)
         self._lock = Lock()
+        self._has_shrunk = False  # a shared segment, which did not fit even with the cache released
 
     @takes_lock
     def allocate(self, size_bytes: int, stream: int, snug: bool = False) -> Block | None:
@@ -124,12 +125,18 @@ class Heap:
 
     def _find_room(self, pool: Pool, size_bytes: int, snug: bool) -> Block | None:
         """An idle block whose first `size_bytes` are backed. The cheapest means come first."""
+        may_shrink = not snug and size_bytes in SHARING_SIZES
+        # On a card that has proved this tight, streams would release each other's cache for ever.
+        shrinks_first = may_shrink and self._has_shrunk
         with self.driver.using(self.device):
             if idle := self._grow(pool, size_bytes, snug) or pool.backed_fit(size_bytes):
                 return idle
+            if shrinks_first and (idle := self._grow(pool, size_bytes, snug=True)):
+                return idle
             self._release_idle()
             idle = self._grow(pool, size_bytes, snug)
-            if not (idle or snug) and size_bytes in SHARING_SIZES:
+            if may_shrink and not idle:
+                self._has_shrunk = True
                 idle = self._grow(pool, size_bytes, snug=True)
             return idle or self._borrow(size_bytes)
 

@@ -76,6 +76,18 @@ def test_a_shared_segment_shrinks_only_once_the_cache_has_been_released(card):
         assert allocator.stats().reserved_bytes == 24 * MiB
 
 
+def test_streams_keep_their_caches_where_no_shared_segment_fits(card, allocator):
+    allocator.set_budget(0, 16 * MiB)
+    streams = [0, card.stream()]
+
+    def step():
+        for stream in streams:
+            allocator.free(allocator.allocate(3 * MiB, stream=stream))
+        return card.control.calls()
+
+    assert step() == step()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_blocks_are_backed_and_counted_through_trims_and_other_streams(card, allocator, seed):
     rng, other = random.Random(seed), card.stream()
