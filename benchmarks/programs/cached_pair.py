@@ -31,11 +31,15 @@ def patterns():
         "ever new sizes, freed out of order": [
             (size_bytes, chance.randrange(16)) for size_bytes in sizes(chance, PAIRS, 25)
         ],
+        "ever new sizes to 4 MiB, 1,000 in flight": [
+            (size_bytes, chance.randrange(1000)) for size_bytes in sizes(chance, PAIRS, 22)
+        ],
     }
 
 
 def time_us(allocate, free, steps):
-    in_flight = [allocate(512, device=0, stream=0) for _ in range(16)]
+    count = max(16, *(slot + 1 for _, slot in steps))
+    in_flight = [allocate(512, device=0, stream=0) for _ in range(count)]
     started_s = time.thread_time()
     for size_bytes, slot in steps:
         free(in_flight[slot])

@@ -27,14 +27,14 @@ class Block:
     region: Region
     address: int = 0
     end: int = 0
+    rank: int = 0
+    """Of equal sizes, the highest is chosen. It falls with each byte, and on into later regions."""
     size_bytes: int = 0
     """Of a live block, what was asked for: any more before `end` is slack."""
     before: Block = field(init=False)
     after: Block = field(init=False)
     bin: list[Block] | deque[Block] | None = None
     """Where the pool keeps it, if it is idle."""
-    rank: int = 0
-    """Its place in a bin that it shares."""
     other_streams: list[int] = field(default_factory=list)
     """Streams that use it besides the pool's own."""
     needs_device_sync: bool = False
@@ -53,6 +53,7 @@ class Pool:
         self.stream = stream
         self.regions: dict[Region, Block] = {}
         """Each with the block that closes its ring."""
+        self._next_rank = 0
         # A bin for each size, with its first choice last. One that empties stays until it is
         # given to another size or is in a search's way. The last bin ends every search.
         self._sizes = [_ABOVE_ANY_SIZE]
@@ -76,7 +77,10 @@ class Pool:
                 sizes[position] = idle_bytes
                 equals.append(idle)
             elif sizes[position] == idle_bytes:
-                _join(equals, idle)
+                if idle.rank > equals[-1].rank:
+                    equals.append(idle)
+                else:
+                    insort(equals, idle, key=_rank_of)
             elif not (equals := bins[position - 1]):
                 sizes[position - 1] = idle_bytes
                 equals.append(idle)
@@ -112,6 +116,7 @@ class Pool:
             rest.region = region
             rest.end = block.end
             rest.address = block.end = block.address + size_bytes
+            rest.rank = block.rank - size_bytes
             rest.before = block
             rest.after = after = block.after
             block.after = after.before = rest
@@ -144,6 +149,7 @@ class Pool:
             before.bin = None
             self._spares.append(before)
             block.address = before.address
+            block.rank = before.rank
             block.before = before = before.before
             before.after = block
         block.bin = unsorted = self._unsorted
@@ -156,6 +162,7 @@ class Pool:
             while block is not edge:
                 if block.bin is None and block.address + block.size_bytes < block.end:
                     slack = Block(self, region, block.address + block.size_bytes, block.end)
+                    slack.rank = block.rank - block.size_bytes
                     block.end = slack.address
                     self._add_after(block, slack)
                 block = block.after
@@ -169,6 +176,8 @@ class Pool:
         self.regions[region] = edge = Block(self, region)
         edge.before = edge.after = edge
         whole = Block(self, region, region.address, region.address + region.size_bytes)
+        whole.rank = self._next_rank
+        self._next_rank -= region.size_bytes
         self._add_after(edge, whole)
         self.best_fit(0)
         return whole
@@ -192,14 +201,3 @@ class Pool:
         self._sizes[:] = compress(self._sizes, self._bins)
         self._bins[:] = filter(None, self._bins)
         self._most_bins = 2 * len(self._bins) + _SPARE_BINS
-
-
-def _join(equals: list[Block], idle: Block) -> None:
-    first_choice = equals[-1]
-    if len(equals) == 1:  # alone, it had no need of a rank
-        first_choice.rank = first_choice.region.rank - first_choice.address
-    idle.rank = rank = idle.region.rank - idle.address
-    if rank > first_choice.rank:
-        equals.append(idle)
-    else:
-        insort(equals, idle, key=_rank_of)

@@ -1,12 +1,9 @@
 """The ranges of addresses that blocks are cut from. Callers make the owning device current."""
 
 from abc import ABC, abstractmethod
-from itertools import count
 
 from vramlab.gpu import Driver
 from vramlab.reference.books import Books
-
-_ranks = count(0, -(1 << 64))
 
 
 class Region(ABC):
@@ -17,8 +14,6 @@ class Region(ABC):
         """A block keeps up to this much beyond its size, rather than leave it idle."""
         self.backed_end = address
         """Everything below is backed. It saves most requests a call of `is_backed`."""
-        self.rank = next(_ranks)
-        """An older region's is higher, by more than any address."""
 
     @abstractmethod
     def is_backed(self, address: int, size_bytes: int) -> bool:
