@@ -55,12 +55,12 @@ def main():
         "whether or not goals are met, and 3 if a row could not be measured.",
     )
     parser.add_argument(
-        "--traces", type=Path, metavar="DIR", help="CSV traces to add to the project's own"
+        "--traces", type=Path, metavar="DIR", help="public traces, as CSV files or snapshots"
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows(None))}")
     arguments = parser.parse_args()
-    if arguments.traces and not any(arguments.traces.glob("*.csv")):
-        parser.error(f"no .csv file in {arguments.traces}")
+    if arguments.traces and not traces.trace_files(arguments.traces):
+        parser.error(f"no .csv or .pickle file in {arguments.traces}")
     known = rows(arguments.traces)
     for name in set(arguments.rows) - known.keys():
         parser.error(unknown_word("row", name, known))
