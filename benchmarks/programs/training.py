@@ -3,12 +3,17 @@
 import copy
 import json
 import time
+from statistics import median
 
 import torch
 from torch import nn
 
+from benchmarks.training import LONGEST_STEP_S
+
 STEP_S = 0.3
-ROUNDS = 15
+MOST_OVERSHOOT = 1.05
+WARM_UP_ROUNDS, SIZING_ROUNDS, ROUNDS = 2, 3, 21
+MOST_SIZINGS = 3
 
 
 def transformer():
@@ -51,16 +56,35 @@ class Trainer:
         return time.process_time() - started_s
 
 
+def steady_times_s(trainers, batch, rounds):
+    """For each trainer. The first steps on a new size of batch set up kernels and memory."""
+    times_s = [[each.step_s(*batch) for each in trainers] for _ in range(WARM_UP_ROUNDS + rounds)]
+    return list(zip(*times_s[WARM_UP_ROUNDS:], strict=True))
+
+
+def fitted(batch_size, cpu_s):
+    exact = batch_size * STEP_S / median(cpu_s)
+    return max(1, min(round(exact), int(exact * MOST_OVERSHOOT)))
+
+
 def compare(model, make_batch):
-    trainers = [Trainer(model, device) for device in ("cpu", "cuda")]
-    batch_size = 4
-    for _ in range(3):
-        step_s = min(trainers[0].step_s(*make_batch(batch_size)) for _ in range(2))
-        batch_size = max(1, round(batch_size * STEP_S / step_s))
-    batch = make_batch(batch_size)
-    rounds = [{each.device: each.step_s(*batch) for each in trainers} for _ in range(ROUNDS)]
+    trainers, batch_size = [Trainer(model, device) for device in ("cpu", "cuda")], 4
+    # Sized in turns, as it is measured, since each step leaves the other colder caches.
+    for _ in range(MOST_SIZINGS):
+        cpu_s, _ = steady_times_s(trainers, make_batch(batch_size), SIZING_ROUNDS)
+        tried, batch_size = batch_size, fitted(batch_size, cpu_s)
+        if batch_size == tried:
+            break
+    cpu_s, cuda_s = steady_times_s(trainers, make_batch(batch_size), ROUNDS)
+    # The machine's speed may have changed since. The ratio has no say in this.
+    is_off = abs(median(cpu_s) - STEP_S) > LONGEST_STEP_S - STEP_S
+    if is_off and fitted(batch_size, cpu_s) != batch_size:
+        batch_size = fitted(batch_size, cpu_s)
+        cpu_s, cuda_s = steady_times_s(trainers, make_batch(batch_size), ROUNDS)
     # A machine's speed drifts, so each step is compared with its neighbour in time.
-    return sorted(rounds, key=lambda times_s: times_s["cuda"] / times_s["cpu"])[ROUNDS // 2]
+    ratio = median(ours / peer for ours, peer in zip(cuda_s, cpu_s, strict=True))
+    times_s = {"cpu_s": median(cpu_s), "cuda_s": median(cuda_s)}
+    return {"batch_size": batch_size, "ratio": ratio, **times_s}
 
 
 if __name__ == "__main__":
