@@ -99,13 +99,10 @@ const char* reports_root() { return root; }
 
 EXPORT void vramlab_check_gap(const char* reason) { vramlab::api::note_gap(reason); }
 
-EXPORT void vramlab_check_tensor(int device, uint64_t address, size_t size_bytes,
-                                 const char* site) {
-  vramlab::api::note_tensor(device, address, size_bytes, site);
-}
-
-EXPORT void vramlab_check_tensor_freed(uint64_t address) {
-  vramlab::api::note_tensor_freed(address);
+// A new tensor's address and size, and then the addresses of those freed since the last call.
+EXPORT void vramlab_check_tensor(int device, const uint64_t* words, int count, const char* site) {
+  for (int index = 2; index < count; ++index) vramlab::api::note_tensor_freed(words[index]);
+  if (words[1]) vramlab::api::note_tensor(device, words[0], words[1], site);
 }
 
 // Python's os._exit, with which every multiprocessing child ends, runs no destructors.

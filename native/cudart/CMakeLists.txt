@@ -3,7 +3,7 @@ add_compile_options(-fno-exceptions)
 
 vramlab_write_refusals(cudart_refusals.inc functions.txt)
 add_library(cudart_common OBJECT
-  copy.cpp device.cpp errors.cpp graph.cpp kernel.cpp memory.cpp refused.cpp stream.cpp)
+  copy.cpp device.cpp errors.cpp graph.cpp kernel.cpp loans.cpp memory.cpp refused.cpp stream.cpp)
 set_source_files_properties(refused.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(cudart_common PROPERTIES UNITY_BUILD ON)
 target_link_libraries(cudart_common PRIVATE vramlab_core)

@@ -73,8 +73,19 @@ int launch(const void* host_function, Handle stream) {
 
 // vramlab_kernel on a given device and for a given source line, in one call from Python.
 EXPORT int vramlab_runtime_kernel(int device, Handle stream, const char* name, const char* site,
-                                  const vramlab_range* ranges, size_t count) {
+                                  const vramlab_range* ranges, int count) {
   return at_site(device, site, [&] { return vramlab_kernel(stream, name, ranges, count); });
+}
+
+EXPORT int cudaGetLastError();
+
+// PyTorch takes the last error after a launch. Programs count on that to clear a stale one.
+EXPORT int vramlab_runtime_checked_kernel(int device, Handle stream, const char* name,
+                                          const char* site, const vramlab_range* ranges,
+                                          int count) {
+  const int code = vramlab_runtime_kernel(device, stream, name, site, ranges, count);
+  const int last_code = cudaGetLastError();
+  return code ? code : last_code;
 }
 
 EXPORT int vramlab_runtime_has_streams() {

@@ -110,7 +110,8 @@ def test_a_sample_of_operators_agrees_with_the_cpu(vramlab_exec):
 
 def test_the_compute_layer_in_an_activated_process():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest"]
-    done = subprocess.run([*command, PROGRAMS / "layer_tests.py"], capture_output=True, text=True)
+    files = PROGRAMS / "layer_tests.py", PROGRAMS / "repeat_tests.py"  # the first one activates
+    done = subprocess.run([*command, *files], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

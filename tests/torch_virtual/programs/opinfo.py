@@ -97,7 +97,7 @@ def assert_same(actual, expected, values_too):
             assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
 
 
-def compare(op, most_samples):
+def compare(op, most_samples, repeats):
     """The verdict on one operator, and what went wrong if anything did."""
     common = op.supported_dtypes("cpu") & op.supported_dtypes("cuda")
     dtype = next((dtype for dtype in DTYPES if dtype in common), None)
@@ -120,7 +120,9 @@ def compare(op, most_samples):
         values_too = not is_random_sample(op, sample)
         try:
             assert_same(actual, expected, values_too)
-        except (AssertionError, TypeError) as error:
+            for _ in range(repeats):  # a call that was made before takes a shorter way
+                assert_same(evaluate(op, sample, "cuda"), actual, "empty" not in op.name)
+        except (AssertionError, RuntimeError, TypeError) as error:
             return DIFFERS, error
         verdicts[AGREES if values_too else SAME_SHAPES] = ""
     verdict = next((v for v in (RAISES, AGREES, SAME_SHAPES) if v in verdicts), NO_SAMPLES)
@@ -133,13 +135,14 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take every Nth operator")
     parser.add_argument("--samples", type=int, help="at most this many samples of each")
     parser.add_argument("--at-least", type=int, default=1, help="how many must agree")
+    parser.add_argument("--repeats", type=int, default=1, help="further runs of each sample")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     counts = collections.Counter()
     for op in op_db[:: options.every]:
         if options.names and op.name not in options.names:
             continue
-        verdict, problem = compare(op, options.samples)
+        verdict, problem = compare(op, options.samples, options.repeats)
         counts[verdict] += 1
         if problem:
             print(f"{op.full_name}: {verdict}: {' '.join(str(problem).split())[:240]}", flush=True)

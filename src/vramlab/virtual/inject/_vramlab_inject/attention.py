@@ -29,7 +29,7 @@ class _Attention(NamedTuple):
         """The output, and the log of each row's softmax denominator."""
         query, key, value, bias = self._wide_inputs()
         if self._suits_cpu_kernel():
-            output, log_sums = aten._scaled_dot_product_flash_attention_for_cpu(
+            output, log_sums = aten._scaled_dot_product_flash_attention_for_cpu.default(
                 query, key, value, 0.0, self.causal, attn_mask=bias, scale=self.scale
             )
         else:
@@ -45,7 +45,7 @@ class _Attention(NamedTuple):
         grad, output, grad_scores = widened(grad), widened(output), None
         if self._suits_cpu_kernel() and not of_bias:
             saved = query, key, value, output, log_sums.transpose(1, 2).contiguous().transpose(1, 2)
-            grads = aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            grads = aten._scaled_dot_product_flash_attention_for_cpu_backward.default(
                 grad, *saved, 0.0, self.causal, attn_mask=bias, scale=self.scale
             )
         else:
@@ -133,7 +133,7 @@ def _efficient_forward(
     attention = _Attention(query, key, value, bias, causal, scale, dropout, seed, False)
     output, log_sums = attention.forward()
     padding = -query.size(2) % 32 if wants_log_sums else -query.size(2)
-    return output, aten.constant_pad_nd(log_sums, (0, padding)), *_saved_seed(seed)
+    return output, aten.constant_pad_nd.default(log_sums, (0, padding)), *_saved_seed(seed)
 
 
 @replaces("_scaled_dot_product_efficient_attention_backward")

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from . import driver, graphs
+from . import bindings, driver, graphs, repeats
 from .driver import READ, WRITE
 from .launch import Launch
 from .operators import cuda_kernel, find_operator
-from .sites import current_site
+from .sites import current_place, current_site
 
 _COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
+_NAME = b"aten::copy_"
 _LAZY_ZEROS_BYTES = 16 << 20
-_zero_on_cpu = cuda_kernel("zero_")
+_zero_on_cpu = repeats.remembering("zero_", cuda_kernel("zero_"))
 _copy = torch.ops.aten.copy_.default
 
 
@@ -77,15 +78,34 @@ def _needs_kernel(target: Tensor, source: Tensor) -> bool:
 
 
 def _run_kernel(target: Tensor, source: Tensor) -> None:
-    launch = Launch(b"aten::copy_")
-    launch.device = source.get_device()
-    to, of = launch.use(target, WRITE), launch.use(source, READ)
+    if not (driver.open_captures.value or driver.is_dropping_bytes()):
+        binding = _bound(target, source)
+        driver.declare_packed(binding.device, _NAME, current_place(2).site, binding.ranges)
+        binding.positional[0].copy_(binding.positional[1])
+        return
+    to, of = _aliases(launch := Launch(_NAME), target, source)
     work = partial(_clear_if_tiny, to) if driver.is_dropping_bytes() else partial(to.copy_, of)
     if driver.is_capturing(launch.device):
         graphs.capture(launch, work)
     else:
         launch.start()
         work()
+
+
+def _aliases(launch: Launch, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    launch.device = source.get_device()
+    return launch.use(target, WRITE), launch.use(source, READ)
+
+
+def _bound(target: Tensor, source: Tensor) -> bindings.Binding:
+    description: list[Any] = [_NAME, torch.is_inference_mode_enabled()]
+    bindings.describe((target, source), description, description, frozenset())
+    binding = bindings.find(key := tuple(description))
+    if binding is None:
+        binder = bindings.Binder(_NAME)
+        binding = bindings.Binding(binder, dict(enumerate(_aliases(binder, target, source))), {})
+        binder.keep(key, binding)
+    return binding
 
 
 def _clear_if_tiny(target: Tensor) -> None:

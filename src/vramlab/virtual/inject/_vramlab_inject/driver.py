@@ -25,64 +25,79 @@ MAX_ROWS = 1024
 TINY_BYTES = 4 << 10
 
 _ILLEGAL_ADDRESS = 700
+_RANGE_BYTES = 24
 
 Steps = list[tuple[int, int]]  # for each dimension, the bytes between rows and their count
 
-_runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}", mode=os.RTLD_NOLOAD)
-if not hasattr(_runtime, "vramlab_runtime_kernel"):
+runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}", mode=os.RTLD_NOLOAD)
+if not hasattr(runtime, "vramlab_runtime_kernel"):
     if check := check_library():
         check.vramlab_check_gap(b"loaded torch on NVIDIA's runtime; was LD_PRELOAD replaced?")
     raise ImportError(f"vramlab has no stand-in for the runtime of CUDA {torch.version.cuda}")
-_runtime.cudaGetErrorString.restype = ctypes.c_char_p
-_runtime.vramlab_runtime_kernel.argtypes = (
-    *(ctypes.c_int, ctypes.c_void_p),  # device, stream
-    *(ctypes.c_char_p, ctypes.c_char_p),  # name, site
-    *(ctypes.c_void_p, ctypes.c_size_t),  # ranges, count
-)
-_runtime.cudaMemsetAsync.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p
-_runtime.vramlab_runtime_capture_kernel.argtypes = (
+runtime.cudaGetErrorString.restype = ctypes.c_char_p
+_checked_kernel = runtime.vramlab_runtime_checked_kernel  # argtypes would slow every call
+runtime.cudaMemsetAsync.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p
+runtime.vramlab_runtime_capture_kernel.argtypes = (
     *(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p),  # device, stream, site
     *(ctypes.c_void_p, ctypes.c_uint64),  # replay, kernel
 )
-next_released_kernel = _runtime.vramlab_next_released_kernel
+next_released_kernel = runtime.vramlab_next_released_kernel
 next_released_kernel.restype = ctypes.c_uint64
-open_captures = ctypes.c_int.in_dll(_runtime, "vramlab_open_captures")
-set_site = _runtime.vramlab_set_site
+open_captures = ctypes.c_int.in_dll(runtime, "vramlab_open_captures")
+set_site = runtime.vramlab_set_site
 set_site.restype = None
-_dropping = threading.local()
+_current_stream = torch._C._cuda_getCurrentRawStream
+
+
+class _Dropping(threading.local):
+    is_on = False
+
+
+_dropping = _Dropping()
 
 
 def is_dropping_bytes() -> bool:
-    return getattr(_dropping, "is_on", False)
+    return _dropping.is_on
 
 
 @contextlib.contextmanager
 def dropping_bytes(is_on: bool) -> Iterator[None]:
     """See vramlab_drop_bytes in native/include/vramlab.h."""
     was_on, _dropping.is_on = is_dropping_bytes(), is_on
-    _runtime.vramlab_drop_bytes(is_on)
+    runtime.vramlab_drop_bytes(is_on)
     try:
         yield
     finally:
         _dropping.is_on = was_on
-        _runtime.vramlab_drop_bytes(was_on)
+        runtime.vramlab_drop_bytes(was_on)
 
 
 def declare_kernel(
     device: int, name: bytes, site: bytes, ranges: list[int], stream: int | None = None
 ) -> None:
     """Check `ranges` on a stream, by default the current one, and run the work that is ahead."""
-    packed, is_replayed = array("Q", ranges), stream is not None
-    stream = stream or torch._C._cuda_getCurrentRawStream(device)
-    address, length = packed.buffer_info()
-    code = _runtime.vramlab_runtime_kernel(device, stream, name, site, address, length // 3)
-    if code or not is_replayed:  # PyTorch has no part in a graph's kernels
+    if stream is None:
+        declare_packed(device, name, site, packed(ranges))
+        return
+    # PyTorch has no part in a graph's kernels, until one fails.
+    arguments = device, ctypes.c_void_p(stream), name, site, packed(ranges), len(ranges) // 3
+    if code := runtime.vramlab_runtime_kernel(*arguments):
         _check_launch(code, name)
 
 
+def packed(ranges: list[int]) -> bytes:
+    return array("Q", ranges).tobytes()
+
+
+def declare_packed(device: int, name: bytes, site: bytes, ranges: bytes) -> None:
+    stream = _current_stream(device)
+    handle = ctypes.c_void_p(stream) if stream else None
+    if code := _checked_kernel(device, handle, name, site, ranges, len(ranges) // _RANGE_BYTES):
+        raise _error(code, name.decode())
+
+
 def _check_launch(code: int, name: bytes) -> None:
-    """PyTorch takes the last error after a launch. Programs count on that to clear a stale one."""
-    last_error = _runtime.cudaGetLastError()
+    last_error = runtime.cudaGetLastError()
     if code or last_error:
         raise _error(code or last_error, name.decode())
 
@@ -90,33 +105,33 @@ def _check_launch(code: int, name: bytes) -> None:
 def is_capturing(device: int) -> bool:
     if not open_captures.value:
         return False
-    status, stream = ctypes.c_int(), torch._C._cuda_getCurrentRawStream(device)
+    status, stream = ctypes.c_int(), _current_stream(device)
     # The default stream never captures, and a kernel on it gets any error that is due.
     return bool(
         stream
-        and not _runtime.cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
+        and not runtime.cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
         and status.value
     )
 
 
 def capture_kernel(device: int, name: bytes, site: bytes, replay: Any, number: int) -> None:
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    code = _runtime.vramlab_runtime_capture_kernel(device, stream, site, replay, number)
+    stream = _current_stream(device)
+    code = runtime.vramlab_runtime_capture_kernel(device, stream, site, replay, number)
     _check_launch(code, name)
 
 
 def queue_zeroing(tensor: torch.Tensor) -> None:
     """Clear a contiguous tensor with a memset, for which the host gives no memory."""
     with torch.cuda.device(tensor.device):
-        stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
-        code = _runtime.cudaMemsetAsync(tensor.data_ptr(), 0, tensor.nbytes, stream)
+        stream = _current_stream(tensor.get_device())
+        code = runtime.cudaMemsetAsync(tensor.data_ptr(), 0, tensor.nbytes, stream)
     if code:
-        raise _error(_runtime.cudaGetLastError(), "aten::zero_")
+        raise _error(runtime.cudaGetLastError(), "aten::zero_")
 
 
 def make_context_current(device: int) -> bool:
     """As a real launch does. Ours name their device, and leave the thread as it was."""
-    return bool(_runtime.cudaSetDevice(device) == 0)
+    return bool(runtime.cudaSetDevice(device) == 0)
 
 
 def illegal_address(operator: str) -> Exception:
@@ -125,15 +140,19 @@ def illegal_address(operator: str) -> Exception:
 
 def _error(code: int, operator: str) -> Exception:
     kind: type[Exception] = getattr(torch, "AcceleratorError", RuntimeError)
-    return kind(f"CUDA error: {_runtime.cudaGetErrorString(code).decode()} (in {operator})")
+    return kind(f"CUDA error: {runtime.cudaGetErrorString(code).decode()} (in {operator})")
 
 
-def ranges_of(tensor: torch.Tensor, access: int) -> list[int]:
+def has_streams() -> bool:
+    return bool(runtime.vramlab_runtime_has_streams())
+
+
+def ranges_of(tensor: torch.Tensor, access: int, rows_matter: Callable[[], bool]) -> list[int]:
     """Address, size and access of each run of bytes in a tensor that has elements."""
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return [start, tensor.nbytes, access]
-    run_bytes, steps = runs_of(tensor, _rows_matter)
+    run_bytes, steps = runs_of(tensor, lambda rest: _row_count(rest) <= MAX_ROWS and rows_matter())
     starts = row_starts(start, steps)
     ranges = [0, run_bytes, access] * len(starts)
     ranges[::3] = starts
@@ -160,8 +179,5 @@ def row_starts(start: int, steps: Steps) -> list[int]:
     return starts
 
 
-def _rows_matter(steps: Steps) -> bool:
-    """Rows cost time, and can change a verdict only in a program that has made a stream."""
-    if math.prod(count for _, count in steps) > MAX_ROWS:
-        return False
-    return bool(_runtime.vramlab_runtime_has_streams())
+def _row_count(steps: Steps) -> int:
+    return math.prod(count for _, count in steps)

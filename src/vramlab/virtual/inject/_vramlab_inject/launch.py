@@ -14,8 +14,9 @@ from torch import Tensor
 
 from . import driver
 from .driver import WRITE
-from .sites import current_site
-from .tensors import empty_strided
+from .needs.terms import is_dense
+from .sites import Place, current_place
+from .tensors import is_plain, layout_of, new_tensor
 
 _CPU = torch.device("cpu")
 _CUDA = [torch.device("cuda", index) for index in range(8)]
@@ -29,7 +30,9 @@ class DeviceMismatchError(RuntimeError):
 
 
 class Launch:
-    def __init__(self, name: bytes, *, copy_written: bool = False) -> None:
+    def __init__(
+        self, name: bytes, place: Place | None = None, *, copy_written: bool = False
+    ) -> None:
         self.name = name
         self.device = -1
         self.elements = 1
@@ -37,11 +40,14 @@ class Launch:
         self.reserved: list[Tensor] = []
         """Device memory for results, taken before they are computed."""
         self._copy_written = copy_written
-        self.site = current_site()
+        self._place = place or current_place()
+        self.site = self._place.site
+        self.had_streams: bool | None = None
+        """None unless the ranges depend on it."""
         self._host_tensor = False
         self.ranges: list[int] = []
         self._storages: dict[tuple[int, int], Any] = {}
-        self._aliases: dict[int, Tensor] = {}
+        self.aliases: dict[int, Tensor] = {}
         self._originals: dict[int, Tensor] = {}
         self.written: list[tuple[Tensor, Tensor]] = []
         """Each argument that the kernel writes, with its alias."""
@@ -69,16 +75,16 @@ class Launch:
 
     def use(self, tensor: Tensor, access: int) -> Tensor:
         """An alias of a tensor on any device, with its memory noted for `start`."""
-        alias = self._aliases.get(id(tensor))
+        alias = self.aliases.get(id(tensor))
         if alias is None:
             alias = self._alias(tensor)
             if access & WRITE and self._copy_written:
                 alias = alias.clone()
-            self._aliases[id(tensor)] = alias
+            self.aliases[id(tensor)] = alias
             self._originals[id(alias)] = tensor
         if access and (elements := tensor.numel()):
             self.elements *= elements
-            self.ranges += driver.ranges_of(tensor, access)
+            self.ranges += driver.ranges_of(tensor, access, self._rows_matter)
         if access & WRITE:
             self.written.append((tensor, alias))
         return alias
@@ -113,9 +119,15 @@ class Launch:
         ranges: list[int] = []
         for tensor in tensors:
             if tensor.numel():
-                ranges += driver.ranges_of(tensor, WRITE | driver.RESULT)
+                ranges += driver.ranges_of(tensor, WRITE | driver.RESULT, self._rows_matter)
         if ranges:
             driver.declare_kernel(self.device, self.name, self.site, ranges)
+
+    def _rows_matter(self) -> bool:
+        """Rows cost time, and can change a verdict only in a program that has made a stream."""
+        if self.had_streams is None:
+            self.had_streams = driver.has_streams()
+        return self.had_streams
 
     def _alias(self, tensor: Tensor) -> Tensor:
         if not tensor.numel():
@@ -158,11 +170,11 @@ class Launch:
         tensor = self._originals.get(id(value))
         if tensor is not None:
             return tensor
-        if value.layout is not torch.strided or value.is_quantized or value.is_nested:
+        if not is_plain(value) or value.is_quantized:
             return value.to(self.cuda_device)
         tensor = self._take_reserved(value) if self.reserved else None
-        if tensor is None and value.is_contiguous():
-            tensor = empty_strided(value.shape, value.stride(), value.dtype, self.cuda_device)
+        if tensor is None and (value.is_contiguous() or is_dense(value)):
+            tensor = new_tensor(layout_of(value), self.device, self._place.holder)
         elif tensor is None:
             tensor = torch.empty_like(value, device=self.cuda_device)
         moves.append((tensor, value))

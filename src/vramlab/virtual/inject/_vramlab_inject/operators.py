@@ -16,7 +16,7 @@ from .accesses import RULES, Rule, declared_access
 from .draws import generator_at_replay, next_cpu_generator
 from .driver import WRITE
 from .launch import DeviceMismatchError, Launch, Rehearsal
-from .results import LARGE_ELEMENTS, KnownLayouts, reserve_if_large
+from .results import LARGE_ELEMENTS, reserve_if_large
 from .waits import wait_rule
 
 # Arguments that the real kernels accept on the CPU.
@@ -43,6 +43,7 @@ class _Parameter(NamedTuple):
     host_allowed: bool
 
 
+@cache
 def find_operator(name: str) -> Any:
     """With no namespace, it is one of aten's."""
     namespace, _, name = name.rpartition("::")
@@ -53,7 +54,12 @@ def find_operator(name: str) -> Any:
 def cuda_kernel(name: str, compute: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """A kernel for `name` that runs `compute`, by default the operator itself, on the CPU."""
     operator = cache(lambda: implementation(name, compute))  # most operators are never called
-    return lambda *args, **kwargs: operator().run(args, kwargs)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return operator().run(args, kwargs)
+
+    kernel.operator = operator  # type: ignore[attr-defined]
+    return kernel
 
 
 def cannot_run(name: str, reason: str) -> NotImplementedError:
@@ -67,15 +73,15 @@ def one_by_one(foreach: Any, *args: Any, **kwargs: Any) -> Any:
 
 class Operator:
     def __init__(self, name: str, compute: Callable[..., Any] | None) -> None:
-        self._op = op = find_operator(name)
+        self.op = op = find_operator(name)
         self._compute = compute or op._op
         self._base = base = name.partition(".")[0]
-        self._name = (name if "::" in name else f"aten::{name}").encode()
+        self.name = (name if "::" in name else f"aten::{name}").encode()
         self._takes_numbers = torch._C._should_allow_numbers_as_tensors(base)
         self._takes_device = self._draws = False
         self._wants_generator = getattr(compute, "wants_generator", False)
         self._waits = wait_rule(base, op)
-        self._layouts = KnownLayouts.of(op)
+        self.is_substituted = compute is not None
         self._generator_position = 0
         self._tensors: list[_Parameter] = []
         for position, argument in enumerate(op._schema.arguments):
@@ -88,62 +94,56 @@ class Operator:
                 access, rule = declared_access(argument), RULES.get(base, {}).get(argument.name)
                 on_host = argument.name in _HOST_ARGUMENTS.get(base, ())
                 self._tensors.append(_Parameter(position, argument.name, access, rule, on_host))
+        # Only the long way follows the resizing of an out= argument, and the current device.
+        has_out = any(argument.is_out for argument in op._schema.arguments)
+        self.may_repeat = not (has_out or self._takes_device)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             if driver.open_captures.value and driver.is_capturing(_device_of(args, kwargs)):
                 return self._capture(args, kwargs)
-            return self._launch(Launch(self._name), list(args), dict(kwargs))
+            return self._launch(Launch(self.name), list(args), dict(kwargs))
         except DeviceMismatchError:
             if not self._base.startswith("_foreach_"):
                 raise
         except (RuntimeError, ValueError) as error:
             if "not resizable" in str(error):  # an out= argument is too small
-                return self._launch(Launch(self._name, copy_written=True), list(args), kwargs)
+                return self._launch(Launch(self.name, copy_written=True), list(args), kwargs)
             if isinstance(error, NotImplementedError) or _CPU_LACKS.search(str(error)):
-                raise cannot_run(self._name.decode(), f"on the CPU, {error}") from None
+                raise cannot_run(self.name.decode(), f"on the CPU, {error}") from None
             raise
-        return one_by_one(self._op, *args, **kwargs)
+        return one_by_one(self.op, *args, **kwargs)
 
     def _launch(self, launch: Launch, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        waits = self._does_wait(args, kwargs)
-        self._move_arguments_to_cpu(launch, args, kwargs)
-        layouts, key = self._layouts, None
-        # A substitute differs from the out= variant only in its treatment of 16-bit types.
-        if layouts and not waits and (self._compute is self._op._op or args[0].element_size() > 2):
-            key = layouts.key(args, kwargs)
-            if (result := layouts.allocate(key, launch.cuda_device)) is not None:
-                kwargs[layouts.out_name] = launch.use(result, WRITE)
-                launch.start()
-                layouts.out_variant._op(*args, **kwargs)
-                return result
-        if launch.elements >= LARGE_ELEMENTS and not self._op._schema.is_mutable:
+        waits = self.does_wait(args, kwargs)
+        self.move_arguments_to_cpu(launch, args, kwargs)
+        if launch.elements >= LARGE_ELEMENTS and not self.op._schema.is_mutable:
             launch.reserved = reserve_if_large(self._compute, args, kwargs, launch.cuda_device)
         launch.start()
         if waits:
             torch.cuda.current_stream(launch.device).synchronize()
+        return launch.finish(self.compute_on_cpu(launch.device, args, kwargs))
+
+    def compute_on_cpu(self, device: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self._wants_generator or self._draws:
             source = self._generator_given(args, kwargs)
-            self._set_generator(args, kwargs, partial(next_cpu_generator, launch.device, source))
+            self._set_generator(args, kwargs, partial(next_cpu_generator, device, source))
         try:
-            result = launch.finish(self._compute(*args, **kwargs))
+            return self._compute(*args, **kwargs)
         except RuntimeError as error:
             # What was too much for the host is usually too much for the device.
             if wanted := re.search(r"DefaultCPUAllocator.* allocate (\d+) bytes", str(error)):
-                torch.empty(int(wanted[1]), dtype=torch.uint8, device=launch.cuda_device)
+                torch.empty(int(wanted[1]), dtype=torch.uint8, device=torch.device("cuda", device))
             raise
-        if layouts and key:
-            layouts.remember(key, result)
-        return result
 
     def _capture(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if self._does_wait(list(given), named):
+        if self.does_wait(list(given), named):
             torch.cuda.current_stream(_device_of(given, named)).synchronize()  # which is illegal
         result = self._rehearse(given, named)
         # A kernel takes a scalar on the host by its value.
         args, kwargs = tree_map_only(Tensor, _by_value, (list(given), named))
-        launch = Launch(self._name)
-        self._move_arguments_to_cpu(launch, args, kwargs)
+        launch = Launch(self.name)
+        self.move_arguments_to_cpu(launch, args, kwargs)
         known = {id(each) for each in tree_leaves((given, named))}
         targets = {
             position: launch.use(part, WRITE)
@@ -161,7 +161,7 @@ class Operator:
             for position, target in targets.items():
                 if target.shape != computed[position].shape:
                     raise RuntimeError(
-                        f"{self._name.decode()} cannot be captured: its result's shape depends on "
+                        f"{self.name.decode()} cannot be captured: its result's shape depends on "
                         "the data"
                     )
                 target.copy_(computed[position])
@@ -176,8 +176,8 @@ class Operator:
         """Room for the results. Zeros may be divided by, and some operators check their data."""
         first_complaint = None
         for contents in (0, 1, None):
-            rehearsal, args, kwargs = Rehearsal(self._name, contents), list(given), dict(named)
-            self._move_arguments_to_cpu(rehearsal, args, kwargs)
+            rehearsal, args, kwargs = Rehearsal(self.name, contents), list(given), dict(named)
+            self.move_arguments_to_cpu(rehearsal, args, kwargs)
             rehearsal.check_devices()
             self._set_generator(args, kwargs, torch.Generator)
             try:
@@ -190,7 +190,7 @@ class Operator:
                 return rehearsal.place(computed)[0]
         raise RuntimeError(first_complaint)
 
-    def _move_arguments_to_cpu(
+    def move_arguments_to_cpu(
         self, launch: Launch, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
         for position, name, declared, rule, host_allowed in self._tensors:
@@ -208,11 +208,11 @@ class Operator:
             launch.device = torch.cuda.current_device() if index is None else index
             kwargs["device"] = torch.device("cpu")
 
-    def _does_wait(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
+    def does_wait(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         return self._waits is not None and self._waits(partial(self._given, args, kwargs))
 
-    def _given(self, args: list[Any], kwargs: dict[str, Any], name: str) -> Any:
-        parameters = self._op._schema.arguments
+    def _given(self, args: Sequence[Any], kwargs: dict[str, Any], name: str) -> Any:
+        parameters = self.op._schema.arguments
         position = [parameter.name for parameter in parameters].index(name)
         if position < len(args):
             return args[position]

@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any, Callable
 
 import torch
+from torch._C import DisableTorchFunction, _is_any_autocast_enabled
 
 from . import (  # noqa: F401 (SUBSTITUTES)
     attention,
     copies,
     graphs,
+    repeats,
     scalars,
     scratch,
     sync_norm,
@@ -45,7 +47,8 @@ _libraries: list[Any] = []  # a library's kernels last only as long as it does
 
 
 def install() -> None:
-    _override("aten", "CUDA", scratch.added_to(_kernels()))
+    kernels = _kernels()
+    _override("aten", "CUDA", repeats.added_to(kernels, scratch.added_to(kernels)))
     workspaces.install()
     nested = {name: partial(copies.by_round_trip, name) for name in _NESTED_OPERATORS}
     _override("aten", "NestedTensorCUDA", nested)
@@ -84,8 +87,11 @@ def _isolated(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """A real kernel is out of the reach of Python's hooks, and so must this one be."""
 
     def isolated(*args: Any, **kwargs: Any) -> Any:
-        with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-            return kernel(*args, **kwargs)
+        with DisableTorchFunction():
+            if not _is_any_autocast_enabled():  # asking is much quicker than the guard
+                return kernel(*args, **kwargs)
+            with torch._C._DisableAutocast():
+                return kernel(*args, **kwargs)
 
     return isolated
 

@@ -122,20 +122,20 @@ for _name in ("_softmax", "_log_softmax"):
 @replaces("native_layer_norm")
 def _layer_norm(values: Tensor, *rest: Any) -> Any:
     if values.dtype not in _REDUCED:
-        return aten.native_layer_norm(values, *rest)
-    output, mean, rstd = aten.native_layer_norm(*map(widened, (values, *rest)))
+        return aten.native_layer_norm.default(values, *rest)
+    output, mean, rstd = aten.native_layer_norm.default(*map(widened, (values, *rest)))
     return output.to(values.dtype), mean, rstd
 
 
 @replaces("native_layer_norm_backward")
 def _layer_norm_backward(grad: Tensor, values: Tensor, *rest: Any) -> Any:
-    grads = aten.native_layer_norm_backward(*map(widened, (grad, values, *rest)))
+    grads = aten.native_layer_norm_backward.default(*map(widened, (grad, values, *rest)))
     return tuple(narrowed(part, values) for part in grads)
 
 
 @replaces("native_batch_norm")
 def _batch_norm(values: Tensor, *rest: Any) -> Any:
-    output, mean, inverse_deviation = aten.native_batch_norm(values, *rest)
+    output, mean, inverse_deviation = aten.native_batch_norm.default(values, *rest)
     output = output.contiguous(memory_format=_format_of(values))
     *_, is_training, _, _ = rest
     if not is_training:  # as from cuDNN's kernel and the CPU's, though not from the meta one
@@ -145,7 +145,9 @@ def _batch_norm(values: Tensor, *rest: Any) -> Any:
 
 @replaces("native_batch_norm_backward")
 def _batch_norm_backward(grad: Tensor, values: Tensor, weight: Any, *rest: Any) -> Any:
-    first, *others = aten.native_batch_norm_backward(*map(widened, (grad, values, weight, *rest)))
+    first, *others = aten.native_batch_norm_backward.default(
+        *map(widened, (grad, values, weight, *rest))
+    )
     if first is not None:
         first = first.to(values.dtype).contiguous(memory_format=_format_of(values))
     return first, *(narrowed(part, weight) for part in others)

@@ -46,6 +46,8 @@ def take_for_cublas(device: int) -> int:
     """The calling thread's handle, with its block for the device's current stream."""
     if not _has_stand_in():
         return 0
+    if device == torch._C._cuda_getDevice() and hasattr(_thread, "has_context"):
+        return _current_handle()
     previous = torch.cuda._exchange_device(device)
     try:
         if not hasattr(_thread, "has_context"):  # or PyTorch would warn
@@ -67,6 +69,13 @@ def take_for_lt(device: int) -> None:
     if key not in _lt_blocks and hasattr(_library(), _LT_SIZE_FUNCTION):
         size_bytes = ctypes.PYFUNCTYPE(ctypes.c_size_t)((_LT_SIZE_FUNCTION, _library()))()
         _lt_blocks[key] = torch.UntypedStorage(size_bytes, device=torch.device("cuda", device))
+
+
+def take_for_preferred(device: int) -> None:
+    if _is_unified() or torch._C._get_blas_preferred_backend() != torch._C._BlasBackend.Cublaslt:
+        take_for_cublas(device)
+    else:
+        take_for_lt(device)
 
 
 def _current_handle() -> int:

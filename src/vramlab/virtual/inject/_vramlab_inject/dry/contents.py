@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..driver import MAX_ROWS, TINY_BYTES, row_starts, runs_of
+from ..tensors import is_plain
 
 LARGE_BYTES = 1 << 20  # the allocator's own boundary between its pools
 _ATTRIBUTE = "_vramlab_contents"
@@ -93,16 +94,6 @@ class Extent:
         if self.is_large or math.prod(count for _, count in steps) > MAX_ROWS:
             return None
         return [(start, start + run_bytes) for start in row_starts(self.begin, steps)]
-
-
-def is_plain(value: Any) -> bool:
-    """Whether it is a tensor whose elements lie in its storage as its strides say."""
-    return (
-        isinstance(value, Tensor)
-        and value.layout is torch.strided
-        and not value.is_nested
-        and torch._C._has_storage(value)
-    )
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -15,8 +15,9 @@ from ..draws import next_cpu_generator
 from ..driver import READ, TINY_BYTES, WRITE
 from ..launch import DeviceMismatchError, Launch, Rehearsal, shape_alone
 from ..operators import Arguments, Operator
+from ..tensors import is_plain
 from . import reads, selections
-from .contents import Extent, is_plain, made_up, tensors_in
+from .contents import Extent, made_up, tensors_in
 from .plans import Guess, Miniature, Plan, Skipped, call_key
 
 _MOST_PLANS = 4096
@@ -36,8 +37,9 @@ _DATA_DECIDES = frozenset({"dynamic_output_shape", "data_dependent_output"})
 class DryOperator(Operator):
     def __init__(self, name: str, compute: Callable[..., Any] | None) -> None:
         super().__init__(name, compute)
-        op, self._plans = self._op, dict[Any, "Plan | None"]()
+        op, self._plans = self.op, dict[Any, "Plan | None"]()
         tags = {tag.name for tag in op.tags}
+        self.may_repeat = False  # what is absent changes from call to call
         self._is_over_lists = self._base.startswith(_OVER_LISTS)
         # Another package's operator waits only if the size of its result depends on the data.
         self._data_may_decide = bool(tags & _DATA_DECIDES) or "::" in name
@@ -69,7 +71,7 @@ class DryOperator(Operator):
             each.is_large for each in inputs
         )
         plan = None
-        if self._data_may_decide and self._does_wait(args, kwargs):
+        if self._data_may_decide and self.does_wait(args, kwargs):
             if absent or not can_compute:
                 return self._guess(args, kwargs)
         elif plan := self._plan(args, kwargs):
@@ -91,7 +93,7 @@ class DryOperator(Operator):
     def _started(self, args: list[Any], kwargs: dict[str, Any]) -> Skipped:
         launch = self._skipped(args, kwargs)
         launch.start()
-        if self._does_wait(args, kwargs):
+        if self.does_wait(args, kwargs):
             torch.cuda.current_stream(launch.device).synchronize()
         if self._wants_generator or self._draws:  # so that later draws are those of a full run
             next_cpu_generator(launch.device, self._generator_given(args, kwargs))
@@ -111,15 +113,15 @@ class DryOperator(Operator):
     def _guess(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The data decide an answer for the host, or the size of the result."""
         launch = self._started(args, kwargs)
-        if self._op in selections.OPERATORS:
-            result, is_guess = selections.result_of(self._op, launch, args)
+        if self.op in selections.OPERATORS:
+            result, is_guess = selections.result_of(self.op, launch, args)
             if is_guess:
                 reads.count(f"{self._base} took a mask that is absent to select everything")
             return self._skip(launch, Plan(result, []), args, kwargs)
         reads.count(f"the outcome of {self._base} depends on them")
         if self._base == "equal":
             return args[0].shape == args[1].shape
-        return self._skip(launch, self._plan_from(Guess(self._name, 1), args, kwargs), args, kwargs)
+        return self._skip(launch, self._plan_from(Guess(self.name, 1), args, kwargs), args, kwargs)
 
     def _plan(self, args: list[Any], kwargs: dict[str, Any]) -> Plan | None:
         """At no cost that grows with the tensors. None if it takes the CPU's kernel to tell."""
@@ -129,9 +131,7 @@ class DryOperator(Operator):
                 self._plans.clear()
             if self._base in _STRICT_ABOUT_TYPES:
                 self._check_types(args, kwargs)
-            rehearsal = (
-                Miniature(self._name) if self._is_elementwise else Rehearsal(self._name, None)
-            )
+            rehearsal = Miniature(self.name) if self._is_elementwise else Rehearsal(self.name, None)
             try:
                 self._plans[key] = self._plan_from(rehearsal, args, kwargs)
             except DeviceMismatchError:
@@ -142,16 +142,16 @@ class DryOperator(Operator):
 
     def _plan_on_cpu(self, args: list[Any], kwargs: dict[str, Any]) -> Plan:
         try:
-            plan = self._plan_from(Guess(self._name, 0), args, kwargs)
+            plan = self._plan_from(Guess(self.name, 0), args, kwargs)
         except RuntimeError:  # zeros may be divided by
-            plan = self._plan_from(Guess(self._name, 1), args, kwargs)
+            plan = self._plan_from(Guess(self.name, 1), args, kwargs)
         if plan.tells_of_data:
             reads.count(f"the outcome of {self._base} may depend on them")
         return plan
 
     def _check_types(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         try:
-            self._run_in(Miniature(self._name), args, kwargs)
+            self._run_in(Miniature(self.name), args, kwargs)
         except (RuntimeError, IndexError) as error:
             if _ABOUT_TYPES.search(str(error)):  # and not about the miniature's sizes
                 raise
@@ -164,7 +164,7 @@ class DryOperator(Operator):
 
     def _run_in(self, rehearsal: Launch, given: list[Any], named: dict[str, Any]) -> Any:
         args, kwargs = list(given), dict(named)
-        self._move_arguments_to_cpu(rehearsal, args, kwargs)
+        self.move_arguments_to_cpu(rehearsal, args, kwargs)
         rehearsal.check_devices()
         self._set_generator(args, kwargs, torch.Generator if self._wants_generator else type(None))
         if self._takes_device and type(rehearsal) is Rehearsal:
@@ -182,7 +182,7 @@ class DryOperator(Operator):
     def _for_replay(self, compute: Callable[[], None], call: Arguments, result: Any) -> Any:
         inputs, outputs = self._extents(*call, READ), self._outputs(*call, result)
         is_large = any(each.is_large for each in (*inputs, *outputs))
-        aliases = Launch(self._name)
+        aliases = Launch(self.name)
         fills = [
             partial(aliases.use(tensor, 0).fill_, made_up(tensor.dtype, self._base))
             for tensor in tensors_in(result)
@@ -205,8 +205,8 @@ class DryOperator(Operator):
         return replay
 
     def _skipped(self, args: list[Any], kwargs: dict[str, Any]) -> Skipped:
-        launch = Skipped(self._name)
-        self._move_arguments_to_cpu(launch, list(args), dict(kwargs))
+        launch = Skipped(self.name)
+        self.move_arguments_to_cpu(launch, list(args), dict(kwargs))
         return launch
 
     def _extents(self, args: Any, kwargs: dict[str, Any], wanted: int) -> list[Extent]:

@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .. import driver
 from ..driver import READ, WRITE
 from ..launch import Launch, Rehearsal, shape_alone
-from .contents import LARGE_BYTES, Extent, is_plain, tensors_in
+from ..tensors import is_plain
+from .contents import LARGE_BYTES, Extent, tensors_in
 
 
 class Plan(NamedTuple):

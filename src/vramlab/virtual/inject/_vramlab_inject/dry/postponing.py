@@ -15,8 +15,9 @@ from torch.utils._pytree import tree_map_only
 
 from ..accesses import OVERWRITERS
 from ..launch import shape_alone
+from ..tensors import is_plain
 from . import checkpoints
-from .contents import LARGE_BYTES, Extent, is_plain, tensors_in
+from .contents import LARGE_BYTES, Extent, tensors_in
 from .hooks import Call
 from .recipes import Borrowed, Step, View, effort_of
 from .withheld import (

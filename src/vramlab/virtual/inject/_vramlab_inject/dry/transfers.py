@@ -15,8 +15,9 @@ from torch import Tensor
 from .. import driver, graphs
 from ..copies import at_current_site
 from ..launch import Launch
+from ..tensors import is_plain
 from . import host, reads
-from .contents import LARGE_BYTES, Contents, Extent, is_plain, made_up
+from .contents import LARGE_BYTES, Contents, Extent, made_up
 from .hooks import Call, hook
 
 _copying = threading.local()

@@ -9,8 +9,9 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
+from ..tensors import is_plain
 from . import reads
-from .contents import LARGE_BYTES, Contents, Extent, is_plain, tensors_in
+from .contents import LARGE_BYTES, Contents, Extent, tensors_in
 from .withheld import HostContents, make_readable, stop_lending
 
 _SAVED = "saved"

@@ -24,10 +24,10 @@ def _operand_copy(operand: Tensor) -> int:
 def _product(result: Tensor, left: Tensor, right: Tensor, *, fused: bool = False) -> Needs:
     if left.numel() and right.numel():
         yield from map(_operand_copy, (result, left, right))
-        prefers_lt = torch._C._get_blas_preferred_backend() == torch._C._BlasBackend.Cublaslt
-        yield (
-            Library.CUBLASLT if (fused or prefers_lt) and not left.is_complex() else Library.CUBLAS
-        )
+        if left.is_complex():
+            yield Library.CUBLAS
+        else:
+            yield Library.CUBLASLT if fused else Library.PREFERRED
 
 
 @rule("mm", "bmm")

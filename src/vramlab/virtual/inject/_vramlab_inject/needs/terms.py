@@ -16,6 +16,10 @@ class Library(enum.Enum):
     CUBLAS = enum.auto()
     CUBLASLT = enum.auto()
     CUBLASLT_HANDLE = enum.auto()
+    PREFERRED = enum.auto()
+    """Whichever of the two the program has chosen."""
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
 
 
 class Estimate(NamedTuple):
