@@ -1,6 +1,29 @@
 // What the core offers the front ends. Arguments are the vendors' own, and the core applies the
 // rules of whichever vendor the machine has. Only plain data crosses this boundary, so that the
 // core can keep a private copy of the C++ library.
+//
+// Besides what docs/fidelity.md and suite/driver/test_error_codes.py give, the vendors differ here:
+//
+//   Mapping part of an allocation        CUDA gives 801 (assumed); HIP maps it
+//   Resetting one of several devices     CUDA frees its pinned memory and events; HIP keeps them
+//   Registering past the pinned limit    CUDA gives 2; HIP gives 1
+//   A free under another device's copy   a finding on CUDA (assumed); HIP keeps the block alive
+//   A duplicate in a visibility mask     CUDA hides all; HIP skips it; ROCr ends the list there
+//
+// Those statuses that come from ROCm/hip-tests are its assertions, mostly of August 2024, and not
+// logs of its runs. No source settles these:
+//
+// - On CUDA, as on HIP, an async free of a plain block blocks, and an async allocation of nothing
+//   gives null. A copy to a mapping with no access gives 1. A call that names a stream, an event or
+//   an allocation needs no current context.
+// - On HIP, a context costs memory from the first call that needs it, a pool cannot be opened to a
+//   device that is no peer, and a copy or fill past the last mapping faults the device. A forked
+//   child gets 3, as on CUDA.
+// - HIP keeps alive a block whose pointer is a kernel's argument, but not one inside a struct. So a
+//   free under another device's kernel is always reported.
+// - A stale stream gives 400, and an unknown address or handle 1. A device's fault is sticky for
+//   the whole process. A callback that would have to wait for another gets 800.
+// - Attributes that do not concern memory are made up.
 #pragma once
 
 #include "abi.h"

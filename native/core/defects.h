@@ -1,5 +1,5 @@
-// Known defects of real drivers, which a machine profile can switch on. Each is described, with its
-// source, in docs/virtual-gpus.md. Everything here does nothing while its switch is off.
+// Known defects of real drivers, which a machine profile can switch on. docs/virtual-gpus.md has
+// their effects, and virtual/machines.py their sources. Nothing here acts while its switch is off.
 #pragma once
 
 #include "pool.h"

@@ -1,5 +1,6 @@
 // Whole granules for plain blocks, from the card itself or from a chunk: see `chunk` in
-// docs/virtual-gpus.md. The ledger's device bytes are the same either way.
+// virtual/machines.py. The ledger's device bytes are the same either way. A chunk is handed out by
+// best fit, where HIP's is a buddy allocator with 4 KiB units. Pools and pinned memory use none.
 #pragma once
 
 #include "call.h"

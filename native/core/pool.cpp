@@ -11,6 +11,7 @@
 namespace vramlab {
 namespace {
 
+// As in HIP 7.2.4. For CUDA it is assumed.
 constexpr uint64_t kGrowthBytes = 32 * kMiB;
 constexpr uint64_t kHipBlockPaddingBytes = 256;
 constexpr size_t kFreedBlockLimit = 128;

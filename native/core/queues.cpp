@@ -1,4 +1,7 @@
 // Hardware queues: see stream.h.
+//
+// No shipped machine has any, since which streams share one depends on all that the process has
+// created. Later HIP releases can also move a stream between queues, which is not modelled.
 #include <map>
 
 #include "stream.h"

@@ -3,6 +3,12 @@
 // It is bookkeeping, done when work is queued, and says nothing about when work runs here. Times
 // travel with the vector clocks, so whatever orders two pieces of work also delays the second.
 // Until vramlab_set_kernel_cost starts it, every time is 0.
+//
+// Work starts when the host has queued it, all that it waits for has ended, and its engine is free.
+// A card has one engine each for kernels, uploads and downloads, and a peer copy is the receiver's
+// upload. Fills and copies within a card cost as kernels, named "memset" and "device-to-device
+// copy". Other copies take a latency, and their size over the bandwidth. The host pays for queueing
+// and for waiting; its own code, allocating, mapping, pinning and callbacks are free.
 #pragma once
 
 #include "stream.h"

@@ -1,4 +1,6 @@
 // nvidia-smi: the list, the summary, the memory log, the topology and the two CSV queries.
+//
+// The topology puts every card on one PCIe host bridge, whatever its peers.
 #include <string.h>
 #include <unistd.h>
 

@@ -123,6 +123,7 @@ Result list_processes(Handle device, const Card& card, bool graphics, unsigned* 
   for (unsigned index = 0; index < list.count; ++index) {
     const api::Process& process = list.entries[index];
     if (process.graphics != graphics) continue;
+    // WSL's own are listed (microsoft/WSL#11050), though NVIDIA's guide calls that unsupported.
     if (card.platform == api::Platform::wsl && process.is_modelled) continue;  // it is Windows'
     const bool is_known = card.platform == api::Platform::native;
     if (*count < capacity)

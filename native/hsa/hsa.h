@@ -1,4 +1,17 @@
 // What the files of this front end share.
+//
+// With no card to compare, it assumes that:
+//
+// - Virtual memory is refused as in ROCr's source of August 2025, whichever HIP runs above.
+// - There is a large BAR, PCIe links, two copy engines and no shared virtual memory, so HIP serves
+//   managed memory from the host. Every agent can reach all memory, whatever the access lists say.
+// - A queue runs its packets in order, with or without the barrier bit.
+// - Sizes and the cost of a context are the machine's, and a stream costs what HIP allocates for
+//   it. Clocks, caches and other attributes are made up.
+//
+// Signal memory, mapped host memory and images are absent. A kernel of HIP's other than its copies,
+// fills and value writes ends the process. HIP's hook for tracers is taken, so roctracer cannot
+// attach.
 #pragma once
 
 #include <string.h>

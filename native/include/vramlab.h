@@ -73,7 +73,10 @@ void vramlab_set_finding_observer(vramlab_finding_observer observer);
 
 /* Fail the nth call of a kind, counted from now and from 1; if persistent, every later one too.
  * A code of 0 asks for the natural one. Gives 1 for an unknown kind, and beneath AMD's own HIP
- * for a kind that HSA cannot fail. */
+ * for a kind that HSA cannot fail. A failed call has no effect.
+ *
+ * The kinds are allocate, reserve, create, map, set_access, pin, copy (not fills), stream_create,
+ * event_create and event_record; "any" for all of those; and free, unmap and release. */
 int vramlab_inject(const char* kind, uint64_t nth, int persistent, int code);
 /* Drop every rule and zero the count of injected failures. */
 void vramlab_clear_injection(void);

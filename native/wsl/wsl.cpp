@@ -1,5 +1,7 @@
 // Preloaded by `vramlab exec --platform wsl`, so that programs find WSL where they look for it: in
 // the kernel's release, wherever that is given, and as /dev/dxg.
+//
+// A listing of /dev lacks dxg, and a program that bypasses the C library sees the host.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdarg.h>

@@ -6,6 +6,9 @@
 // - It never levels off. Its peak rises at a steady pace for as long as it and the lines beside it
 //   run. A bounded cache and a warm-up stop.
 // - What it keeps lies idle. Weights, optimizer state and cached inputs are used again.
+//
+// So a cache that the run is too short to fill is reported, and a loop that only allocates is not.
+// PyTorch's pinned tensors are not counted.
 #pragma once
 
 #include "checking.h"

@@ -2,6 +2,11 @@
 // until the host has seen the copy finish, so any code that touches them faults, in any language.
 // The fault is reported, and the access then goes ahead as it would have. An access to other
 // bytes of such a page runs as a single step, after which the page is protected again.
+//
+// Not watched: pitched copies, copies beside a host callback, and the oldest past kGuardLimit.
+// Registered memory is watched in whole pages and for downloads alone, and a block that has been
+// passed to a system call in whole pages. Stepping needs x86-64, is rationed, and opens the page to
+// all threads. An upload's source also has the sampled check of ../watch.h.
 #pragma once
 
 #include "../watch.h"

@@ -1,5 +1,9 @@
 // Streams that record their work into a graph, and the calls that are illegal meanwhile. Most
 // illegal calls also spoil the capture, which can then only be ended.
+//
+// Beyond what CUDA's guide names, it is assumed that a capture forbids allocating and freeing
+// device or pinned memory, and asking after or waiting for any stream or event. It may wait for
+// uncaptured work that the host has seen end. An event of a capture that has ended gives 1.
 #pragma once
 
 #include "graph.h"

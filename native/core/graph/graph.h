@@ -1,5 +1,9 @@
 // A graph is a list of calls, each of which a launch makes again on some stream. So its work is
 // queued, ordered and checked like any other.
+//
+// A node keeps the addresses that it was captured with, even of pageable memory
+// (pytorch/pytorch#166765). That a launch neither stages nor waits for such a copy is assumed. Only
+// empty, allocation and free nodes can be added by hand.
 #pragma once
 
 #include <functional>

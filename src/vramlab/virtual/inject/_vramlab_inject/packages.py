@@ -1,4 +1,17 @@
-"""Other packages' GPU kernels, which cannot run here: a portable back end, or a clear error."""
+"""Other packages' GPU kernels, which cannot run here: a portable back end, or a clear error.
+
+These run: accelerate 1.16.0, diffusers 0.43.0, peft 0.22.0, transformers 5.27.1, comfy-aimdo
+0.4.15, torch_memory_saver 0.0.10, nvidia-ml-py 13.620.70, amdsmi 7.0.2 and hip-python 10.0.0.
+These run in part:
+
+- bitsandbytes 0.50.2, torchvision 0.29.1 and comfy-kitchen 0.2.44, but for what has no CPU kernel,
+  such as MXFP8 products.
+- cuda-bindings 13.5.1 without `runtime`, which torch.cuda._use_uvm and CUDAGraph.debug_dump need.
+- cuda-core 1.3.1, numba-cuda 0.30.4 and CuPy 14.2.0 for ROCm, without kernels. cuda-core's pinned
+  and managed memory resources need pools on the host, which are absent.
+
+CuPy 14.2.0 for CUDA, RMM 26.10.0 and Warp 1.20.1 call a static runtime, and do not run.
+"""
 
 from __future__ import annotations
 
