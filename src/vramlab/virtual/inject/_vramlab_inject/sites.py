@@ -20,6 +20,7 @@ _INSTALLED_PATHS = ("-packages/", f"/lib/python{sys.version_info[0]}.{sys.versio
 # What these allocate is a model or its optimizer's state.
 _BUILDERS = frozenset({"__init__", "_apply", "_init_group"})
 _SITE_BYTES = 256
+_CLOSE_ON_EXEC = 1
 _STACK_SIGNAL = 61  # a real-time one, far from those that programs take
 
 _OWN, _INSTALLED, _PLUMBING = range(1, 4)
@@ -126,9 +127,9 @@ def offer_to_driver() -> None:
 
 def _offer_stack_dumps(check: ctypes.CDLL) -> None:
     """The driver runs no Python: see native/check/python_stack.cpp."""
-    try:
-        file = os.memfd_create("vramlab-stack")
-    except (AttributeError, OSError):  # sites then name a library
+    # conda's Python has no os.memfd_create.
+    file = ctypes.CDLL(None).memfd_create(b"vramlab-stack", _CLOSE_ON_EXEC)
+    if file < 0:  # sites then name a library
         return
     faulthandler.register(_STACK_SIGNAL, file, all_threads=False)
     lists = (os.fsencode("\n".join([*paths, ""])) for paths in (_SKIPPED_PATHS, _INSTALLED_PATHS))
