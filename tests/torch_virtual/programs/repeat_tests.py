@@ -1,11 +1,14 @@
 """A call that was made before takes a shorter way, which no program may be able to tell."""
 
 import ctypes
+import faulthandler
 import gc
+import sys
+import threading
 
 import pytest
 import torch
-from _vramlab_inject import bindings, driver, operators, repeats
+from _vramlab_inject import bindings, driver, operators, repeats, tensors
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -187,5 +190,110 @@ def test_kept_aliases_are_bounded_and_out_of_sight(monkeypatch):
         row.add_(1)
     assert values.sum().item() == values.numel()
     assert 0 < len(bindings._kept.aliases) <= 16
-    tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor)
-    assert not [each for each in tensors if each.is_cpu and each.shape == (77,)]
+    seen = (each for each in gc.get_objects() if type(each) is torch.Tensor)
+    assert not [each for each in seen if each.is_cpu and each.shape == (77,)]
+
+
+def test_kept_storages_are_out_of_sight():
+    values = torch.zeros(7919, device="cuda")
+    for _ in range(CALLS):
+        values.add_(1)
+    storages = (each for each in gc.get_objects() if type(each) is torch.UntypedStorage)
+    assert not [each for each in storages if not each.is_cuda and each.nbytes() == values.nbytes]
+
+
+@pytest.mark.parametrize("use", [torch.neg, torch.Tensor.neg_, torch.Tensor.half])
+def test_a_storage_that_comes_back_too_small_at_the_same_address_is_refused(use):
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        values = torch.ones(1000, device="cuda")
+        address, storage = values.data_ptr(), values.untyped_storage()
+        for _ in range(CALLS):
+            use(values)
+        storage.resize_(0)
+        storage.resize_(3600)
+        assert values.data_ptr() == address
+        with pytest.raises(RuntimeError, match="not resizable"):
+            use(values)
+    del values, storage, pool
+
+
+def test_one_view_twice_is_told_from_two_equal_views():
+    values, index = torch.zeros(4, 8, device="cuda"), torch.arange(4, device="cuda")
+    view = values[:, :4]
+    for _ in range(CALLS):
+        view.index_add_(0, index, values[:, :4])  # PyTorch cannot see this overlap
+        with pytest.raises(RuntimeError, match="single memory location"):
+            view.index_add_(0, index, view)
+
+
+def test_what_the_cpu_lacks_for_some_numbers_is_always_explained():
+    values = torch.ones(5, device="cuda").to(torch.uint32)
+    for _ in range(CALLS):
+        values.pow(1)
+        with pytest.raises(NotImplementedError, match="virtual GPUs cannot run aten::pow"):
+            values.pow(2)
+
+
+def test_a_fused_optimizer_repeats_itself_under_a_schedule(monkeypatch):
+    weights = torch.zeros(11, 3, device="cuda", requires_grad=True)
+    weights.grad, rates = torch.ones_like(weights), [1.0, 2.0, 4.0, 8.0]
+    optimizer, long_ways, run = torch.optim.SGD([weights], fused=True), [], operators.Operator.run
+    monkeypatch.setattr(
+        operators.Operator, "run", lambda *it: (long_ways.append(it[0].name), run(*it))[1]
+    )
+    for optimizer.param_groups[0]["lr"] in rates:
+        optimizer.step()
+    assert long_ways.count(b"aten::_fused_sgd_") == 1
+    assert weights[0, 0].item() == -sum(rates)
+
+
+def test_the_layouts_kept_for_long_lists_are_bounded(monkeypatch):
+    monkeypatch.setattr(repeats, "_MOST_KEY_ITEMS", 1000)
+    kernel, values = operators.cuda_kernel("_foreach_neg_"), torch.ones(1, device="cuda")
+    calls = repeats._Repeats("_foreach_neg_", kernel.operator(), kernel)
+    for length in range(20, 40):
+        calls.run(([values] * length,), {})
+        assert 0 < sum(map(len, calls._outcomes)) <= 1000
+
+
+def test_deterministic_mode_fills_what_a_kernel_leaves_unwritten():
+    values = torch.ones(8192, device="cuda")
+    kernel = with_kernel(lambda values: (torch.empty_like(values), values.neg()))
+    torch.use_deterministic_algorithms(True)
+    try:
+        results = [kernel(values)[0] for _ in range(CALLS)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(each.isnan().all() for each in results)
+
+
+def test_a_negative_size_gets_pytorchs_own_words_under_check():
+    factory = tensors._tracked("empty_strided", check=None)
+    with pytest.raises(RuntimeError, match="negative dimension"):
+        factory([-1], [1], dtype=torch.float32, device=torch.device("cuda:0"))
+
+
+def test_an_allocation_lets_the_thread_that_is_in_the_allocator_run_python():
+    inside, may_return, side = threading.Event(), threading.Event(), torch.cuda.Stream()
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: (inside.set(), may_return.wait()))
+
+    def empty_cache_behind_a_callback():
+        torch.empty(30 << 20, dtype=torch.uint8, device="cuda")
+        driver.runtime.cudaLaunchHostFunc(ctypes.c_void_p(side.cuda_stream), callback, None)
+        torch.cuda.empty_cache()
+
+    interval_s, other = (
+        sys.getswitchinterval(),
+        threading.Thread(target=empty_cache_behind_a_callback),
+    )
+    faulthandler.dump_traceback_later(20, exit=True, file=sys.__stderr__)  # in a deadlock
+    sys.setswitchinterval(60)
+    try:
+        other.start()
+        inside.wait()
+        may_return.set()
+        assert tensors.new_tensor(((9,), (1,), torch.float32), 0, b"").is_cuda
+    finally:
+        sys.setswitchinterval(interval_s)
+        faulthandler.cancel_dump_traceback_later()
+    other.join()

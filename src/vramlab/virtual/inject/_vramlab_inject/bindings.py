@@ -16,7 +16,6 @@ from torch import Tensor
 from . import driver
 from .launch import Launch
 from .sites import Place
-from .tensors import ALL_HAVE_STORAGE_OBJECTS
 
 _MOST_ENTRIES, _MOST_RANGES = 1 << 15, 1 << 18
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
@@ -53,13 +52,14 @@ class Binder(Launch):
         self._kept, self._storages = _kept, _kept.storages
 
     def _alias(self, tensor: Tensor) -> Tensor:
-        storage = tensor.untyped_storage()
-        description = [storage.data_ptr(), storage.nbytes(), torch.is_inference_mode_enabled()]
+        description = [tensor.storage_offset(), torch.is_inference_mode_enabled()]
         describe((tensor,), description, description, frozenset())
         alias = self._kept.aliases.get(key := tuple(description))
         if alias is None:
             alias = self._kept.aliases[key] = super()._alias(tensor)
-            _hide_from_collector(alias)  # programs look for their leaks in gc.get_objects()
+            # Programs look for their leaks in gc.get_objects(), and the memory may be gone by then.
+            _hide_from_collector(alias)
+            _hide_from_collector(alias.untyped_storage())
         return alias
 
     def keep(self, key: Any, binding: Binding) -> None:
@@ -102,8 +102,8 @@ def describe(
                 value.is_neg(),
             )
             addresses.append(value.data_ptr())
-            if not ALL_HAVE_STORAGE_OBJECTS and value.is_cuda:
-                value.untyped_storage()
+            if value.is_cuda:  # a storage may be resized, and get its old address again
+                addresses.append(value.untyped_storage().nbytes())
         elif kind is list:
             layouts.append(len(value))
             describe(value, layouts, addresses, by_type)

@@ -24,6 +24,7 @@ _WORTH_LENDING_BYTES = 16 << 10
 _lend = driver.runtime.vramlab_runtime_lend
 _lend.argtypes = ctypes.c_void_p, ctypes.c_size_t
 _thread = threading.local()
+_FOR_WATCHING = array("Q", [0, 0]) * _MOST_TURNS
 
 
 class Turns:
@@ -33,7 +34,7 @@ class Turns:
         self._sizes_bytes = sizes_bytes
         self.turn_of: dict[int, int] = {}
         self.is_learning = max(sizes_bytes, default=0) >= _WORTH_LENDING_BYTES and _can_lend()
-        self._blank = array("Q", [0, 0]) * (_MOST_TURNS if self.is_learning else 0)
+        self._blank = _FOR_WATCHING if self.is_learning else array("Q")
 
     def run(self, compute: Callable[[], Any], addresses: list[int]) -> tuple[Any, array[int]]:
         """What it returns, and the address and size of each allocation that it made."""

@@ -109,10 +109,13 @@ class Operator:
         except (RuntimeError, ValueError) as error:
             if "not resizable" in str(error):  # an out= argument is too small
                 return self._launch(Launch(self.name, copy_written=True), list(args), kwargs)
-            if isinstance(error, NotImplementedError) or _CPU_LACKS.search(str(error)):
-                raise cannot_run(self.name.decode(), f"on the CPU, {error}") from None
+            self.explain_if_cpu_lacks(error)
             raise
         return one_by_one(self.op, *args, **kwargs)
+
+    def explain_if_cpu_lacks(self, error: Exception) -> None:
+        if isinstance(error, NotImplementedError) or _CPU_LACKS.search(str(error)):
+            raise cannot_run(self.name.decode(), f"on the CPU, {error}") from None
 
     def _launch(self, launch: Launch, args: list[Any], kwargs: dict[str, Any]) -> Any:
         waits = self.does_wait(args, kwargs)

@@ -6,6 +6,7 @@ working them out, and for many operators the copy of the result to the device.
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, Callable
 
 import torch
@@ -24,8 +25,8 @@ from .tensors import is_plain
 
 Kernel = Callable[..., Any]
 
-_MOST_OUTCOMES = 1024
-_GENERATORS = frozenset({torch.Generator})
+_MOST_OUTCOMES, _MOST_KEY_ITEMS = 1024, 1 << 19
+_GENERATORS: frozenset[type] = frozenset({torch.Generator})
 _NUMBERS = frozenset({bool, int, float, complex})
 
 
@@ -61,7 +62,10 @@ class _Repeats:
         # A learning rate changes at every step.
         is_elementwise = torch.Tag.pointwise in operator.op.tags or name.startswith("_foreach_")
         self._by_type = _GENERATORS | _NUMBERS if is_elementwise else _GENERATORS
+        if not returns:  # as a fused optimizer
+            self._by_type |= {float}
         self._outcomes: dict[Any, Outcome | None] = {}
+        self._key_items = 0
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if open_captures.value or not self._operator.may_repeat:
@@ -80,7 +84,11 @@ class _Repeats:
         aliases = list(args)
         for position, alias in binding.positional.items():
             aliases[position] = alias
-        result = outcome.launch(binding, aliases, kwargs | binding.named, place)
+        try:
+            result = outcome.launch(binding, aliases, kwargs | binding.named, place)
+        except (RuntimeError, ValueError) as error:
+            self._operator.explain_if_cpu_lacks(error)
+            raise
         if self._returns_first:
             return args[0]
         if self._scratch and not self._scratch.comes_first:
@@ -98,8 +106,9 @@ class _Repeats:
     def _learn(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self._first_call(*args, **kwargs)
         if key not in self._outcomes:
-            if len(self._outcomes) >= _MOST_OUTCOMES:
-                self._outcomes.clear()
+            self._key_items += len(key)
+            if len(self._outcomes) >= _MOST_OUTCOMES or self._key_items > _MOST_KEY_ITEMS:
+                self._outcomes, self._key_items = {}, len(key)
             self._outcomes[key] = self._outcome_of(key, args, kwargs, result)
         return result
 
@@ -136,12 +145,15 @@ class _Repeats:
             launch.check_devices()
         except DeviceMismatchError:  # a `_foreach_` operator then takes them one by one
             return None
+        uses = Counter(map(id, _tensors_in([*moved, *named.values()])))
+        if any(uses[id(alias)] > 1 for _, alias in launch.written):
+            return None  # equal views share an alias, and a kernel tells them from one view twice
         positional = {at: new for at, new in enumerate(moved) if new is not args[at]}
         named = {name: new for name, new in named.items() if new is not kwargs[name]}
         binding = Binding(launch, positional, named)
         # Anything else is the host's, was a number, or is empty and may be resized.
         aliases = {id(alias) for alias in launch.aliases.values() if alias.data_ptr()}
-        if aliases.issuperset(map(id, _tensors_in([*moved, *named.values()]))):
+        if aliases.issuperset(uses):
             launch.keep(where, binding)
         return binding
 

@@ -20,12 +20,9 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides,
 _FACTORIES = ("empty.memory_format", "empty_strided")
 _STRIDED, _CONTIGUOUS = (None, torch.strided), (None, torch.contiguous_format)
 
-# It calls the allocator as a CUDA kernel does, without passing the dispatcher.
+# It does not pass the dispatcher, but keeps the GIL while it waits for the allocator's lock.
 _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 _check = check_library() if hasattr(torch.library, "get_kernel") else None
-# A storage's Python object counts as a second owner, so autograd no longer adds to it in place.
-# Allocations must not depend on which way a call took, so any that a kernel touches gets one.
-ALL_HAVE_STORAGE_OBJECTS = _check is not None
 
 
 class _StorageWatch(weakref.ref):  # type: ignore[type-arg]
@@ -59,15 +56,18 @@ def layout_of(tensor: Tensor) -> Layout:
 
 
 def new_tensor(layout: Layout, device: int, holder: bytes) -> Tensor:
+    if _check is None or _get_deterministic_algorithms():  # which fills it
+        tensor = torch.empty_strided(layout[0], layout[1], dtype=layout[2], device=device)
+        # A storage's Python object counts as a second owner, so autograd no longer adds to it in
+        # place. Allocations must not depend on the way a call took, so every result gets one.
+        tensor.untyped_storage()
+        return tensor
     if device == _cuda_getDevice():
         tensor = _empty_on_current_device(*layout)
     else:
         with torch.cuda.device(device):
             tensor = _empty_on_current_device(*layout)
-    if _check is not None:
-        _track(_check, tensor, device, holder)
-    else:
-        tensor.untyped_storage()  # see ALL_HAVE_STORAGE_OBJECTS
+    _track(_check, tensor, device, holder)
     return tensor
 
 
@@ -80,7 +80,8 @@ def _tracked(name: str, check: ctypes.CDLL) -> Callable[..., Any]:
         if (device := _device_if_plain(options)) is not None:
             shape = tuple(args[0])
             strides = tuple(args[1]) if len(args) > 1 else _contiguous_strides(shape)
-            return new_tensor((shape, strides, options["dtype"]), device, holder)
+            if min((0, *shape, *strides)) == 0:  # else the real one has the words for it
+                return new_tensor((shape, strides, options["dtype"]), device, holder)
         tensor = real.call_boxed(keys, *args, **options)
         _track(check, tensor, tensor.get_device(), holder)
         return tensor
