@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from vramlab.reference.offload import Group, HostRange
+from vramlab.reference.offload.layout import Layout
 from vramlab.reference.offload.order import Order, Use
 from vramlab.reference.offload.plan import Planner
 from vramlab.reference.pool import Pool
@@ -93,6 +94,35 @@ def test_a_shorter_step_does_not_undo_the_plan_for_a_longer_one():
     for_training = subject.plan(36 * MiB)
     assert not subject.expect(forward)
     assert subject.plan(36 * MiB) == for_training != for_sampling
+
+
+def test_a_thousand_groups_get_a_buffer_in_which_copies_overlap_work():
+    subject, forward = planner([3, 1, 4, 4] * 250), list(range(1000))
+    subject.expect(forward + forward[::-1])
+    assert subject.plan(150 * MiB).buffer_bytes >= 8 * MiB
+
+
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_narrowing_fits_takes_no_new_residents_and_then_changes_nothing(prefetch):
+    rng = random.Random(0)
+    for _ in range(200):
+        sizes = [rng.choice([1, 2, 3, 8, 40]) for _ in range(rng.randint(1, 40))]
+        subject = planner(sizes, prefetch=prefetch)
+        before = Layout(frozenset(rng.choices(range(len(sizes)), k=40)), 0)
+        allowance_bytes = rng.randint(max(sizes), sum(sizes)) * MiB
+        after = subject.narrow(before, allowance_bytes)
+        streamed = [size for index, size in enumerate(sizes) if index not in after.resident]
+        assert subject.cost(after) <= allowance_bytes
+        assert after.buffer_bytes >= max(streamed, default=0) * MiB
+        assert after.resident <= before.resident
+        assert subject.narrow(after, allowance_bytes) == after
+
+
+@pytest.mark.parametrize("count", [5, 13, 24])
+def test_groups_that_go_one_by_one_are_never_neighbours_and_spare_a_giant(count):
+    gone = sorted(planner([40] + [1] * 64).first_to_go(range(65))[:count])
+    assert gone[0] > 0
+    assert all(second - first > 1 for first, second in pairwise(gone))
 
 
 def order_after(uses):

@@ -203,6 +203,28 @@ def test_weights_yield_to_an_allocation_and_come_back(allocator, offloader, stac
     assert model.stats().pinned_bytes == 0
 
 
+def test_pressure_that_grows_at_every_step_moves_only_the_weights_that_go(offloader, new_stack):
+    stack = new_stack(16)
+    model = offloader.load(stack.groups, budget_bytes=28 * MiB)
+    stack.step(model)
+    for _ in range(8):
+        before = model.stats().resident_groups
+        assert offloader.evict(LAYER_BYTES)
+        stack.step(model)
+        assert model.stats().resident_groups < before
+
+
+def test_residents_scattered_over_a_full_card_make_way_for_a_buffer(allocator, new_stack):
+    stack, offloader = new_stack(32, 512 * KiB), Offloader(allocator, headroom_bytes=0)
+    allocator.set_budget(0, 16 * MiB)
+    model = offloader.load(stack.groups, budget_bytes=16 * MiB)
+    offloader.card.headroom_bytes = 512 * KiB
+    stack.step(model)
+    buffer_bytes = model.stats().buffer_bytes
+    offloader.close()
+    assert buffer_bytes >= MiB
+
+
 def test_a_model_keeps_enough_to_run_when_the_allocator_takes_all(allocator, offloader, stack):
     allocator.set_budget(0, 24 * MiB)
     model = offloader.load(stack.groups, budget_bytes=16 * MiB)

@@ -108,7 +108,7 @@ class Model:
 
     @shielded
     def wait_for_copies(self) -> None:
-        """After this, and until the next use, nothing is reading host memory."""
+        """After this, and until the next step or use, nothing is reading host memory."""
         with self._locked():
             self._copier.wait()
 

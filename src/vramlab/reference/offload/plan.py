@@ -6,23 +6,26 @@ few, copies and compute wait for each other. So many layouts are rehearsed, and 
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import islice, pairwise, product
 
 from vramlab.reference.backing import PAGE_BYTES
 from vramlab.reference.heap import ALIGNMENT_BYTES
 from vramlab.reference.offload.layout import Layout
 from vramlab.reference.offload.rehearsal import Rehearsal
 from vramlab.reference.offload.weights import Group
-from vramlab.sizes import round_up
+from vramlab.sizes import KiB, round_up
 
 _MOST_OUTLIERS = 4
 # What is tried, coarse before fine. A slot is the size of the largest group that may be streamed.
 _PHASE_SLOTS = (0, -1 / 2, 1 / 2, -1 / 4, 1 / 4)
 _LEANS = (1, 0, -1, 2)
-_BUFFER_SLOTS = (*(eighths / 8 for eighths in range(8, 19)), 2.5, 3, 4)
+_BUFFER_SLOTS = (1, 2, 3, 1.5, 4, 2.5, 1.25, 1.75, 2.25, 1.125, 1.375, 1.625, 1.875, 2.125)
 _MOST_REHEARSED_USES = 10_000  # so that planning takes a tenth of a second or two
+_BYTES_PER_TRIAL = 512 * KiB  # a small model has less to gain than the planning would cost
+_FEWEST_TRIALS = 4
 _GOOD_ENOUGH = 1.01
 _LIGHTEST_LOAD = 0.5
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # the fractions of its multiples never bunch together
 
 _Trial = tuple[Layout, int]
 """A layout, and the spare bytes of its buffer."""
@@ -49,6 +52,30 @@ class Planner:
             self._planned, self._planned_bytes = self._best(allowance_bytes), allowance_bytes
         return self._planned[0]
 
+    def narrow(self, layout: Layout, allowance_bytes: int) -> Layout:
+        """Fit an allowance without rehearsing, by giving up residents and taking no others."""
+        staying = self.first_to_go(layout.resident)[::-1]
+        streamed = (size for index, size in enumerate(self._sizes) if index not in layout.resident)
+        slot_bytes, slots = max(streamed, default=0), 2 if self._prefetch else 1
+        room_bytes = allowance_bytes - self._cost(staying)
+        while staying and room_bytes < self._footprint_bytes(slots * slot_bytes):
+            index = staying.pop()
+            room_bytes += self.costs[index]
+            slot_bytes = max(slot_bytes, self._sizes[index])
+        if len(staying) == len(self._groups):
+            return layout
+        return self._with_buffer(frozenset(staying), allowance_bytes)
+
+    def first_to_go(self, residents: Iterable[int]) -> list[int]:
+        """Lowest priority first and giants last. However many go, the rest are well spread."""
+        slot_bytes = min(self._slot_sizes(), default=0)
+
+        def claim(index: int) -> tuple[int, bool, float]:
+            is_giant = self._sizes[index] > slot_bytes
+            return self._groups[index].priority, is_giant, index * _GOLDEN_RATIO % 1
+
+        return sorted(residents, key=claim)
+
     def expect(self, uses: Sequence[int]) -> bool:
         """Plan for steps that use groups in this order, and say whether that is news.
 
@@ -73,8 +100,8 @@ class Planner:
     def cost(self, plan: Layout) -> int:
         return self._cost(plan.resident) + self._footprint_bytes(plan.buffer_bytes)
 
-    def choose(
-        self, candidates: Sequence[int], room_bytes: int, lean: float = 0, phase_bytes: float = 0
+    def _choose(
+        self, candidates: Sequence[int], room_bytes: int, lean: float, phase_bytes: float
     ) -> list[int]:
         """The candidates that get the room, give or take one, highest priority first."""
         chosen: list[int] = []
@@ -110,6 +137,7 @@ class Planner:
             return max(trials, key=lambda trial: self._cost(trial[0].resident))
         slowness: dict[_Trial, float] = {}
         least = math.inf
+        trials = islice(trials, max(_FEWEST_TRIALS, sum(self._sizes) // _BYTES_PER_TRIAL))
         for trial in (trial for trial in trials if trial not in slowness):
             slowness[trial] = self._slowness(trial, allowance_bytes, least)
             least = min(least, slowness[trial])
@@ -159,7 +187,7 @@ class Planner:
             outliers = frozenset(first_uses).difference(streamable)
             shared_bytes = round_up(int(slots * slot_bytes), ALIGNMENT_BYTES)
             room_bytes = allowance_bytes - self.cost(Layout(outliers, shared_bytes))
-            chosen = self.choose(streamable, room_bytes, lean, (lean + phase) * slot_bytes)
+            chosen = self._choose(streamable, room_bytes, lean, (lean + phase) * slot_bytes)
             most_bytes = allowance_bytes - self.cost(Layout(outliers, slot_bytes))
             while chosen and self._cost(chosen) > most_bytes:
                 chosen.pop()
@@ -188,7 +216,7 @@ class Planner:
         """
         top = sorted(self._sizes, reverse=True)[: _MOST_OUTLIERS + 1]
         below_a_gap = [size for above, size in pairwise(top) if above >= 2 * size]
-        return [*reversed(below_a_gap), top[0]]
+        return [*reversed(below_a_gap), *top[:1]]
 
     def _cost(self, indices: Iterable[int]) -> int:
         return sum(map(self.costs.__getitem__, indices))

@@ -135,8 +135,11 @@ class Residency:
 
     def grow_to(self, plan: Layout) -> bool:
         """Take what the plan adds, the most needed first, until the heap refuses."""
-        if plan.buffer_bytes and not (self._buffer_block or self._add_buffer(plan.buffer_bytes)):
-            return False
+        while plan.buffer_bytes and not (self._buffer_block or self._add_buffer(plan.buffer_bytes)):
+            if not self._blocks:
+                return False
+            # The room may lie in holes between residents, which can take the holes afterwards.
+            self._drop(self._planner.first_to_go(self._blocks)[0])
         missing = sorted(plan.resident - self._blocks.keys())
         return all(map(self.settle, sorted(missing, key=lambda i: -self._groups[i].priority)))
 
@@ -144,7 +147,7 @@ class Residency:
         """Free about this much, if it can be done without going below `keep_bytes`."""
         before_bytes = self.device_bytes()
         freed_bytes = 0
-        for index in self._victims(size_bytes, held):
+        for index in self._planner.first_to_go(self._blocks.keys() - held):
             if freed_bytes >= size_bytes:
                 break
             if before_bytes - freed_bytes - self._planner.costs[index] >= keep_bytes:
@@ -153,13 +156,6 @@ class Residency:
         if freed_bytes < size_bytes and not keep_bytes and held.isdisjoint(self._buffer.occupants):
             self._drop_buffer()
         return before_bytes - self.device_bytes()
-
-    def _victims(self, size_bytes: int, held: Set[int]) -> list[int]:
-        """Residents in the order in which they should go, so that the rest stay well spread."""
-        movable = sorted(self._blocks.keys() - held)
-        movable_bytes = sum(self._planner.costs[index] for index in movable)
-        staying = set(self._planner.choose(movable, movable_bytes - size_bytes))
-        return sorted(movable, key=lambda i: (self._groups[i].priority, i in staying))
 
     def _claim(self, index: int, space: range, part: range) -> None:
         self.filled.difference_update(self._buffer.claim(index, space, part))

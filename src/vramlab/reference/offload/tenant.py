@@ -68,11 +68,16 @@ class Tenant:
         self._ceiling.count_step()
         is_order_new = self._planner.expect(uses)
         allowance_bytes = self._allowance_bytes()
-        plan = self._planner.plan(allowance_bytes)
+        is_squeezed = allowance_bytes < self._residency.device_bytes()
+        # Pressure tends to come again at once, and a new plan moves and pins many weights.
+        if (is_squeezed or self._ceiling.is_lowered) and not is_order_new:
+            plan = self._planner.narrow(self._residency.layout(), allowance_bytes)
+        else:
+            plan = self._planner.plan(allowance_bytes)
         if plan == self._residency.layout():
             return
         growth_bytes = self._planner.cost(plan) - self._residency.device_bytes()
-        if allowance_bytes < self._residency.device_bytes():
+        if is_squeezed:
             self._ceiling.lower_to(allowance_bytes)
             self.evicted_bytes -= growth_bytes
         self._card.evict(growth_bytes - self._card.spare_bytes(), below=self.priority)
@@ -97,7 +102,8 @@ class Tenant:
         shed_bytes = self._residency.shed(size_bytes, held=self.held(), keep_bytes=keep_bytes)
         if shed_bytes < size_bytes and self.surplus_bytes() and not self.holds:
             # The rest is in the buffer, which can only be exchanged for a narrower one.
-            self._adopt(self._planner.plan(max(self.minimum_bytes, before_bytes - size_bytes)))
+            allowance_bytes = max(self.minimum_bytes, before_bytes - size_bytes)
+            self._adopt(self._planner.narrow(self._residency.layout(), allowance_bytes))
         freed_bytes = before_bytes - self._residency.device_bytes()
         if freed_bytes:
             self._ceiling.lower_to(self._residency.device_bytes())
@@ -145,6 +151,10 @@ class _Ceiling:
         self._limit_bytes: int | None = None
         self._wait_steps = 1
         self._steps_left = 0
+
+    @property
+    def is_lowered(self) -> bool:
+        return self._limit_bytes is not None
 
     def lower_to(self, limit_bytes: int) -> None:
         if self._limit_bytes is None:
