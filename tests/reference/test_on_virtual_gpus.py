@@ -11,7 +11,7 @@ from vramlab.virtual import launch
 from vramlab.virtual.machines import load_machine
 
 ON_GPU = Path(__file__).with_name("on_gpu")
-EVERYWHERE = ["allocator.py", "self_check.py", "offloader.py"]
+EVERYWHERE = ["allocator.py", "self_check.py", "offloader.py", "offloader_walks.py"]
 
 
 @pytest.mark.skipif(launch.why_unavailable() is not None, reason="needs virtual GPUs")
