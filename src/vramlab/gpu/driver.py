@@ -285,5 +285,6 @@ def _location(device: int) -> abi.Location:
     return abi.Location(abi.LOCATION_TYPE_DEVICE, device)
 
 
+@functools.cache
 def _physical_memory_on(device: int) -> abi.AllocationProp:
     return abi.AllocationProp(type=abi.ALLOCATION_TYPE_PINNED, location=_location(device))

@@ -1,7 +1,6 @@
 """How much of the host's memory is left, and how much of that may be pinned."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,17 +41,16 @@ def _cgroup_rooms_bytes() -> Iterator[int]:
     """What each limit above this process has left."""
     root = os.environ.get("_VRAMLAB_CGROUP_ROOT", "/")  # for vramlab's own tests
     for limit, usage, cache in _cgroup_limits(root):
-        with contextlib.suppress(OSError, ValueError):  # gone, or "max"
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
             if (limit_bytes := int(limit.read_text())) < _V1_UNLIMITED_BYTES:
                 lines = limit.with_name("memory.stat").read_text().splitlines()
                 cache_bytes = int(dict(map(str.split, lines)).get(cache, 0))
                 yield max(0, limit_bytes - int(limit.with_name(usage).read_text()) + cache_bytes)
 
 
-@functools.cache
-def _cgroup_limits(root: str) -> list[tuple[Path, str, str]]:
+def _cgroup_limits(root: str) -> Iterator[tuple[Path, str, str]]:
     """Each file that may hold a limit, with the names of its usage and its cache."""
-    memberships, found = Path(root, "proc/self/cgroup"), []
+    memberships = Path(root, "proc/self/cgroup")
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -61,5 +59,4 @@ def _cgroup_limits(root: str) -> list[tuple[Path, str, str]]:
         own = Path(group.lstrip("/"))
         # A container may see only its own group, at the top, under the host's name for it.
         for folder in (Path(root, "sys/fs/cgroup", mount, each) for each in (own, *own.parents)):
-            found += [(folder / name, usage, cache) for name in limits]
-    return [entry for entry in found if os.access(entry[0], os.R_OK)]
+            yield from ((folder / name, usage, cache) for name in limits)

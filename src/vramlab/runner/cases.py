@@ -1,5 +1,6 @@
 """A case is one test of one target in one cell. Here they are grouped, named and matched."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -51,7 +52,12 @@ def _named(cell: Cell) -> dict[str, AxisValue]:
 
 def matches(name: str, glob: str) -> bool:
     """Only `*` is special, because test ids have brackets."""
-    return re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", glob))), name) is not None
+    return _pattern_of(glob).fullmatch(name) is not None
+
+
+@functools.cache
+def _pattern_of(glob: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", glob))))
 
 
 def names_test(glob: str, test: str) -> bool:

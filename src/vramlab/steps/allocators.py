@@ -21,7 +21,7 @@ REAPING_S = 1.0  # a target's own thread gets this long to give back what was fr
 class Block(StepResult):
     def __init__(self, size_bytes: int, stream: Stream, address: int | None = None) -> None:
         self.size_bytes, self.stream, self.address = size_bytes, stream, address
-        self.pattern: list[Window] = []
+        self.pattern: Sequence[Window] = ()
 
     def __str__(self) -> str:
         return f"{format_size(self.size_bytes)} at {self.address:#x} on device {self.stream.device}"
