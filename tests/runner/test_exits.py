@@ -34,6 +34,20 @@ def test_a_death_at_exit_is_a_failed_case(project, deed, options, message):
     assert project.cases()["shut-down"].message == message
 
 
+def test_a_crash_as_the_targets_own_module_is_taken_apart_is_seen(project):
+    module = """
+        import ctypes
+        class Handle:
+            def __del__(self, crash=ctypes.CDLL(None).abort):
+                crash()
+        handle = Handle()
+    """
+    project.write("theirs/library.py", module)
+    project.tests("def test_passes(): sys.path.append('theirs'); import library")
+    project.run(f"vramlab run {project.one_group}", status=1)
+    assert project.outcomes() == {"test_passes": "passed", "shut-down": "failed"}
+
+
 @pytest.mark.parametrize(("deed", "status"), [("pass", 0), (EXIT_1, 1)])
 def test_a_known_failure_does_not_cover_for_a_wrong_exit_status(project, deed, status):
     project.tests(f"def test_known():\n    {deed}\n    raise RuntimeError")

@@ -4,6 +4,8 @@ Its standard input is a connection to the runner. For each launch that arrives t
 the worker, and the answers are that fork's process id and then its exit status.
 """
 
+import atexit
+import ctypes
 import gc
 import importlib
 import itertools
@@ -53,14 +55,26 @@ def become_worker(launch: Launch, starter_pid: int) -> None:
     sys.argv[1:] = launch.arguments
 
 
+def abandon(modules: set[str]) -> None:
+    """Taking these apart at exit would copy their pages, which outlasts most cases.
+
+    Whatever a target imports for itself ends as usual, so a crash in that is still seen.
+    """
+    for name in modules & sys.modules.keys():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.modules.pop(name)))
+
+
 def main() -> None:
     die_with_parent(int(sys.argv[1]))
     starter_pid = os.getpid()
+    at_start, imported_here = set(sys.modules), set[str]()
+    atexit.register(abandon, imported_here)  # before any other, so that it runs after them
     gc.disable()  # imports leave next to no garbage
     importlib.import_module("vramlab.runner.plugin")
     with Connection(os.dup(0)) as runner, open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
         launch = serve(runner)
+    imported_here |= sys.modules.keys() - at_start
     become_worker(launch, starter_pid)
     gc.enable()
     import pytest
