@@ -37,8 +37,9 @@ void renew() {
 void outlast_patience(void* stream) {
   const Lock lock;
   const Gates& gates = state<Gates>();
+  const Nanoseconds reached_at = wall_time();  // gates in a row add up, as kernels would
   while (is_shut(static_cast<Stream*>(stream)->queue.front())) {
-    const Nanoseconds waited = wall_time() - gates.renewed_at;
+    const Nanoseconds waited = wall_time() - std::max(gates.renewed_at, reached_at);
     if (waited >= gates.patience) return;
     await_progress(gates.patience - waited);
   }

@@ -118,7 +118,7 @@ int vramlab_hold(void* stream);
  * more ends, all counted from the last renewal:
  *
  *   - the patience has passed, and behind it is another thread's wait, a callback, or a value
- *     write to pinned memory;
+ *     write to pinned memory. This counts from when the gate is reached, if that is later;
  *   - the host has been asking for that long, and eight times for the same event, stream or freed
  *     pool block behind it, with nothing queued in between;
  *   - it has been asking for two seconds, whatever for.

@@ -1,6 +1,7 @@
 """Many blocks, streams and threads at once."""
 
 import functools
+import itertools
 import sys
 
 import pytest
@@ -159,16 +160,23 @@ def test_a_trim_spares_what_is_freed_while_it_waits(lab):
     lab.require("trim")
     slow, busy, default = three_streams(lab, 0)
 
-    def use_and_free(blocks):
+    def use_and_free(blocks, is_late):
+        if is_late:
+            lab.synchronize(busy)
         for block in blocks:
             lab.write(block)
             lab.free(block)
 
-    for size in (4 * KiB, 4 * KiB, 2 * MiB, 2 * MiB):
+    for size, may_wait in itertools.product((4 * KiB, 2 * MiB), (False, True)):
         blocks = [lab.allocate(size, busy) for _ in range(96)]
         lab.gate(slow)
+        # On busy cores the frees can be over before the trim begins. Exact gates end in turn, so
+        # the frees can wait for one while the trim waits for two.
+        if is_late := may_wait and lab.conditions.exact:
+            lab.gate(busy)
+            lab.gate(slow)
         # Every other block stays, or whole slabs would go back by a call that waits again.
-        lab.together(lab.trim, functools.partial(use_and_free, blocks[::2]))
+        lab.together(lab.trim, functools.partial(use_and_free, blocks[::2], is_late))
         successors = [lab.allocate_many(48, size, stream) for stream in (default, slow)]
         for batch in successors:
             lab.write(batch)
