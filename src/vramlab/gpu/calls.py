@@ -67,4 +67,4 @@ def _fitting(size_bytes: int) -> int:
     """ctypes would wrap a size outside size_t around, and allocate something else."""
     if size_bytes < 0:
         raise ValueError(f"a size cannot be negative, and {size_bytes} is")
-    return _MOST_BYTES
+    return min(size_bytes, _MOST_BYTES)

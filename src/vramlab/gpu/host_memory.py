@@ -39,18 +39,8 @@ def pin_budget_bytes() -> int:
 
 def _cgroup_rooms_bytes() -> Iterator[int]:
     """What each limit above this process has left."""
-    root = os.environ.get("_VRAMLAB_CGROUP_ROOT", "/")  # for vramlab's own tests
-    for limit, usage, cache in _cgroup_limits(root):
-        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-            if (limit_bytes := int(limit.read_text())) < _V1_UNLIMITED_BYTES:
-                lines = limit.with_name("memory.stat").read_text().splitlines()
-                cache_bytes = int(dict(map(str.split, lines)).get(cache, 0))
-                yield max(0, limit_bytes - int(limit.with_name(usage).read_text()) + cache_bytes)
-
-
-def _cgroup_limits(root: str) -> Iterator[tuple[Path, str, str]]:
-    """Each file that may hold a limit, with the names of its usage and its cache."""
-    memberships = Path(root, "proc/self/cgroup")
+    root = Path(os.environ.get("_VRAMLAB_CGROUP_ROOT", "/"))  # for vramlab's own tests
+    memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -58,5 +48,13 @@ def _cgroup_limits(root: str) -> Iterator[tuple[Path, str, str]]:
         mount, limits, usage, cache = _V1 if controllers else _V2
         own = Path(group.lstrip("/"))
         # A container may see only its own group, at the top, under the host's name for it.
-        for folder in (Path(root, "sys/fs/cgroup", mount, each) for each in (own, *own.parents)):
-            yield from ((folder / name, usage, cache) for name in limits)
+        for folder in (root / "sys/fs/cgroup" / mount / each for each in (own, *own.parents)):
+            for limit in limits:
+                with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+                    room_bytes = int((folder / limit).read_text())
+                    if room_bytes >= _V1_UNLIMITED_BYTES:
+                        continue  # memory.stat is slow to read
+                    room_bytes -= int((folder / usage).read_text())
+                    lines = (folder / "memory.stat").read_text().splitlines()
+                    figures = dict(map(str.split, lines))
+                    yield max(0, room_bytes + int(figures.get(cache, 0)))

@@ -62,10 +62,8 @@ class Starters(contextlib.ExitStack):
     ) -> Iterator[ForkedWorker]:
         """Run pytest. Nothing of it is alive once the block ends."""
         machine = {name: environment[name] for name in _MACHINE_VARIABLES}
-        idle, key = (
-            self._idle[threading.get_ident()],
-            frozenset(environment.items() - machine.items()),
-        )
+        idle = self._idle[threading.get_ident()]
+        key = frozenset(environment.items() - machine.items())
         starter = idle.pop(key, None) or self._start(environment, log)
         worker = ForkedWorker(starter)
         try:

@@ -51,7 +51,6 @@ class Forks:
     def __init__(self, assignment: Assignment, reporter: Reporter | None) -> None:
         self._worker, self._lanes = assignment.worker, assignment.lanes
         self._reporter = reporter
-        self._relays_reports = reporter is None
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         option = session.config.option
@@ -68,7 +67,7 @@ class Forks:
             fork = _Fork()
             if fork.is_child:
                 session.items = pending
-                _Child(fork, session, self._worker, self._relays_reports)
+                _Child(fork, session, self._worker, relays_reports=not self._reporter)
                 return None  # pytest's own loop runs the cases, and ends the fork
             messages = dict(self._follow(fork, pending))
             if messages.get("status") != fork.status:
@@ -77,7 +76,7 @@ class Forks:
                 raise session.Failed(session.shouldfail)
             if not (pending and messages["retired"]):
                 break
-        if not self._relays_reports:
+        if self._reporter:
             fork.end_alike()  # it has said all that there is to say
         if pending:
             raise session.Interrupted("the cases' process was stopped")

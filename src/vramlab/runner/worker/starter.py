@@ -43,7 +43,7 @@ def serve(runner: Connection) -> Launch:
 
 def become_worker(launch: Launch, starter_pid: int) -> None:
     die_with_parent(None)
-    if os.getppid() != starter_pid:
+    if os.getppid() != starter_pid:  # a killed starter stays in /proc until the run ends
         os._exit(1)
     os.setpgid(0, 0)
     os.environ.update(launch.machine_variables)
